@@ -1,0 +1,81 @@
+//! Passes over slices. The unprefixed ones run on the calling thread.
+
+use fearless_simd::prelude::*;
+
+use super::isa::Vector;
+use super::{Mat, math, parallel};
+
+/// A function that has a vector form.
+#[derive(Clone, Copy)]
+pub enum Activation {
+    Tanh,
+    Sigmoid,
+    Exp,
+}
+
+/// `out = activation(x)`.
+pub fn activate(activation: Activation, out: &mut [f32], x: &[f32]) {
+    vectorized!(|simd| for_spans!(simd, out.len(), |span| {
+        let x = span.load(x);
+        let y = match activation {
+            Activation::Tanh => math::tanh(simd, x),
+            Activation::Sigmoid => math::sigmoid(simd, x),
+            Activation::Exp => math::exp(simd, x),
+        };
+        span.store(out, y)
+    }));
+}
+
+/// `out = f(out, x)`, vectorised by the compiler.
+#[inline]
+pub fn combine(out: &mut [f32], x: &[f32], f: impl Fn(f32, f32) -> f32) {
+    assert_eq!(out.len(), x.len());
+    vectorized!(|simd| for (out, &x) in out.iter_mut().zip(x) {
+        *out = f(*out, x);
+    });
+}
+
+/// `out = f(out, x)`, on all threads.
+pub fn par_combine(out: &mut [f32], x: &[f32], f: impl Fn(f32, f32) -> f32 + Sync) {
+    parallel::for_chunks([out], |range, [out]| combine(out, &x[range], &f));
+}
+
+/// `out += factor * x`.
+pub fn add_scaled(out: &mut [f32], factor: f32, x: &[f32]) {
+    combine(out, x, |out, x| out + factor * x);
+}
+
+/// `sums +=` each row of `matrix` in turn.
+pub fn add_rows(sums: &mut [f32], matrix: Mat) {
+    vectorized!(|simd| for row in 0..matrix.rows() {
+        let row = matrix.row(row);
+        for_spans!(simd, sums.len(), |span| span.store(sums, span.load(sums) + span.load(row)));
+    });
+}
+
+pub fn dot(a: &[f32], b: &[f32]) -> f32 {
+    vectorized!(|simd| dot_with(simd, a, b))
+}
+
+#[inline(always)]
+fn dot_with<S: Simd>(simd: S, a: &[f32], b: &[f32]) -> f32 {
+    // Four sums take turns, so that each addition need not wait for the last.
+    let mut sums = [Vector::<S>::splat(simd, 0.0); 4];
+    for_spans!(simd, a.len(), |span| sums =
+        [sums[1], sums[2], sums[3], span.load(a).mul_add(span.load(b), sums[0])]);
+    ((sums[0] + sums[1]) + (sums[2] + sums[3])).reduce_sum()
+}
+
+/// The sum of squares, on all threads. A chunk whose squares overflow an f32 is summed again in f64.
+pub fn par_sum_of_squares(values: &[f32]) -> f64 {
+    let sums: Vec<_> = values.chunks(parallel::CHUNK).map(|_| std::sync::OnceLock::new()).collect();
+    parallel::for_each(parallel::threads(), sums.len(), |index| {
+        let chunk =
+            &values[index * parallel::CHUNK..values.len().min((index + 1) * parallel::CHUNK)];
+        sums[index].get_or_init(|| match dot(chunk, chunk) {
+            f32::INFINITY => chunk.iter().map(|&x| f64::from(x).powi(2)).sum(),
+            sum => f64::from(sum),
+        });
+    });
+    sums.iter().filter_map(|sum| sum.get()).sum()
+}

@@ -1,0 +1,149 @@
+//! Work shared among the threads of the caller's rayon pool.
+//!
+//! The calling thread works too. Threads claim their work and wait only for work that is claimed,
+//! so one thread can finish alone if the others are busy or descheduled.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use super::MatMut;
+
+/// Floats in one task of a pass over memory: enough to repay waking a thread.
+pub const CHUNK: usize = 1 << 15;
+/// Polls before a waiting thread starts to yield its core.
+const SPINS: usize = 2000;
+
+pub fn threads() -> usize {
+    rayon::current_num_threads()
+}
+
+/// Part `index` of `0..len` cut into `parts` nearly equal ones, at multiples of `grain`.
+#[inline]
+pub fn part(len: usize, grain: usize, parts: usize, index: usize) -> Range<usize> {
+    let edge = |index: usize| ((len.div_ceil(grain) * index).div_ceil(parts) * grain).min(len);
+    edge(index)..edge(index + 1)
+}
+
+/// `0..len` in the fewest nearly equal parts of at most `most`.
+#[inline]
+pub fn even_parts(len: usize, most: usize) -> impl Iterator<Item = Range<usize>> {
+    let parts = len.div_ceil(most);
+    let (size, longer) = (len / parts.max(1), len % parts.max(1));
+    let edge = move |index: usize| index * size + index.min(longer);
+    (0..parts).map(move |index| edge(index)..edge(index + 1))
+}
+
+fn team(members: usize, work: &(dyn Fn(usize) + Sync)) {
+    rayon::in_place_scope(|scope| {
+        for member in 1..members {
+            scope.spawn(move |_| work(member));
+        }
+        work(0);
+    });
+}
+
+/// Calls `task` once with each of `0..tasks`, on at most `threads` threads.
+pub fn for_each(threads: usize, tasks: usize, task: impl Fn(usize) + Sync) {
+    if threads.min(tasks) <= 1 {
+        return (0..tasks).for_each(task);
+    }
+    let next = AtomicUsize::new(0);
+    team(threads.min(tasks), &|_| {
+        let claims = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        claims.take_while(|&index| index < tasks).for_each(&task);
+    });
+}
+
+/// Calls `task` on each item, in parallel.
+pub fn for_items<T: Send>(items: impl IntoIterator<Item = T>, task: impl Fn(T) + Sync) {
+    let items: Vec<_> = items.into_iter().map(|item| std::sync::Mutex::new(Some(item))).collect();
+    for_each(threads(), items.len(), |index| {
+        let item = items[index].lock().ok().and_then(|mut slot| slot.take());
+        task(item.expect("each item is claimed once"));
+    });
+}
+
+/// Calls `task` with each range of [`CHUNK`] positions and that range of every slice.
+pub fn for_chunks<const N: usize>(
+    slices: [&mut [f32]; N],
+    task: impl Fn(Range<usize>, [&mut [f32]; N]) + Sync,
+) {
+    let len = slices[0].len();
+    let shared = slices.map(|slice| MatMut::new(slice, 1, len).share());
+    for_each(threads(), len.div_ceil(CHUNK), |index| {
+        let range = index * CHUNK..len.min((index + 1) * CHUNK);
+        // SAFETY: each task has its own range.
+        let mut chunks = shared.map(|slice| unsafe { slice.write(0..1, range.clone()) });
+        task(range, chunks.each_mut().map(|chunk| chunk.row(0)));
+    });
+}
+
+/// Calls `task` with blocks of rows and their numbers. One row costs about `cost` floats of traffic.
+pub fn for_row_blocks(matrix: MatMut, cost: usize, task: impl Fn(Range<usize>, MatMut) + Sync) {
+    let (rows, cols, height) = (matrix.rows(), matrix.cols(), CHUNK.div_ceil(cost.max(1)));
+    let shared = matrix.share();
+    for_each(threads(), rows.div_ceil(height), |index| {
+        let range = index * height..rows.min((index + 1) * height);
+        // SAFETY: each task has its own rows.
+        task(range.clone(), unsafe { shared.write(range, 0..cols) });
+    });
+}
+
+/// Calls `task` with each row and its number.
+pub fn for_rows(matrix: MatMut, task: impl Fn(usize, &mut [f32]) + Sync) {
+    let cost = matrix.cols();
+    for_row_blocks(matrix, cost, |rows, mut block| {
+        rows.enumerate().for_each(|(local, row)| task(row, block.row(local)));
+    });
+}
+
+#[derive(Default)]
+#[repr(align(128))]
+struct OwnLine(AtomicUsize);
+
+/// Tells the waiting threads to give up if a task panics.
+struct Alarm<'a>(&'a AtomicBool);
+
+impl Drop for Alarm<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_or(std::thread::panicking(), Ordering::Relaxed);
+    }
+}
+
+/// Calls `task(phase, share)` once for each pair. A phase starts when every share of the one before
+/// has ended. A thread keeps to the same share where it can, so the share's weights stay in its cache.
+pub fn for_phases(phases: usize, shares: usize, task: impl Fn(usize, usize) + Sync) {
+    if shares == 1 {
+        return (0..phases).for_each(|phase| task(phase, 0));
+    }
+    let claimed: Vec<OwnLine> = (0..shares).map(|_| OwnLine::default()).collect();
+    let (done, failed) = (OwnLine::default(), AtomicBool::new(false));
+    team(shares, &|member| {
+        let _alarm = Alarm(&failed);
+        loop {
+            let phase = done.0.load(Ordering::Acquire) / shares;
+            if phase == phases {
+                return;
+            }
+            for share in (member..shares).chain(0..member) {
+                let claim = &claimed[share].0;
+                if claim.load(Ordering::Relaxed) == phase
+                    && claim
+                        .compare_exchange(phase, phase + 1, Ordering::Relaxed, Ordering::Relaxed)
+                        .is_ok()
+                {
+                    task(phase, share);
+                    done.0.fetch_add(1, Ordering::AcqRel);
+                }
+            }
+            let mut polls = 0;
+            while done.0.load(Ordering::Relaxed) < (phase + 1) * shares {
+                if failed.load(Ordering::Relaxed) {
+                    return;
+                }
+                polls += 1;
+                if polls < SPINS { std::hint::spin_loop() } else { std::thread::yield_now() }
+            }
+        }
+    });
+}

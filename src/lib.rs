@@ -1,0 +1,5 @@
+//! x
+mod error;
+mod kernels;
+mod rng;
+pub use error::{Error, Result};
