@@ -40,6 +40,36 @@ pub fn par_combine(out: &mut [f32], x: &[f32], f: impl Fn(f32, f32) -> f32 + Syn
     parallel::for_chunks([out], |range, [out]| combine(out, &x[range], &f));
 }
 
+/// `out = f(out, x)` where `tags` has the bits of `tag`.
+#[inline]
+pub fn combine_where(
+    out: &mut [f32],
+    x: &[f32],
+    tags: &[f32],
+    tag: f32,
+    f: impl Fn(f32, f32) -> f32,
+) {
+    vectorized!(|simd| for ((out, &x), own) in out.iter_mut().zip(x).zip(tags) {
+        *out = if own.to_bits() == tag.to_bits() { f(*out, x) } else { *out };
+    });
+}
+
+/// Where `factor * x` is beyond `best`, or the first NaN, it becomes the best and `tag` marks it.
+pub fn keep_better(
+    largest: bool,
+    best: &mut [f32],
+    tags: &mut [f32],
+    (factor, x): (f32, &[f32]),
+    tag: f32,
+) {
+    let sign = if largest { 1.0 } else { -1.0 };
+    vectorized!(|simd| for ((best, own), x) in best.iter_mut().zip(tags).zip(x) {
+        let x = factor * x;
+        let better = (sign * x > sign * *best) | (x.is_nan() & !best.is_nan());
+        (*best, *own) = if better { (x, tag) } else { (*best, *own) };
+    });
+}
+
 /// `out += factor * x`.
 pub fn add_scaled(out: &mut [f32], factor: f32, x: &[f32]) {
     combine(out, x, |out, x| out + factor * x);

@@ -43,6 +43,15 @@ impl Mask {
         });
     }
 
+    /// Writes 1 where the mask drops and 0 elsewhere, on all threads.
+    pub fn mark_dropped(self, out: &mut [f32]) {
+        parallel::for_chunks([out], |range, [out]| {
+            vectorized!(|simd| for (position, out) in range.zip(out) {
+                *out = f32::from(self.factor(position) == 0.0);
+            })
+        });
+    }
+
     /// `out = mask * x`, on all threads.
     pub fn apply(self, out: &mut [f32], x: &[f32]) {
         parallel::for_chunks([out], |range, [out]| self.apply_from(range.start, out, &x[range]));

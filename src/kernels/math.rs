@@ -77,6 +77,12 @@ pub fn relu<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
     x.simd_lt(0.0).select(constant(simd, 0.0), x)
 }
 
+/// `share` of `old`, and the rest of `new`.
+#[inline(always)]
+pub fn mix<S: Simd>(simd: S, share: Vector<S>, old: Vector<S>, new: Vector<S>) -> Vector<S> {
+    share.mul_add(old, (constant(simd, 1.0) - share) * new)
+}
+
 /// Zero in place of a vanishing value, before it turns subnormal and slows the arithmetic.
 #[inline(always)]
 pub fn flush<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {

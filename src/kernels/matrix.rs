@@ -148,6 +148,18 @@ impl<'a> MatMut<'a> {
         }
     }
 
+    pub fn fill(&mut self, value: f32) {
+        (0..self.rows()).for_each(|row| self.row(row).fill(value));
+    }
+
+    /// `self = f(self, other)`, element by element.
+    #[inline]
+    pub fn combine(&mut self, other: Mat, f: impl Fn(f32, f32) -> f32) {
+        assert_eq!(self.rows(), other.rows());
+        (0..self.rows())
+            .for_each(|row| super::elementwise::combine(self.row(row), other.row(row), &f));
+    }
+
     #[inline]
     pub(super) fn raw(&mut self) -> (*mut f32, usize) {
         (self.0.first, self.0.stride)
@@ -177,18 +189,24 @@ impl<'a> Shared<'a> {
         Mat(self.0.block(rows, cols), PhantomData)
     }
 
-    /// `cols` of one row if `wanted`, and otherwise an empty slice.
+    /// `cols` of one row.
+    ///
+    /// # Safety
+    /// As for [`Self::read`].
+    #[inline(always)]
+    pub unsafe fn piece(self, row: usize, cols: &Range<usize>) -> &'a [f32] {
+        // SAFETY: the piece lies in the matrix, and nothing writes to it.
+        unsafe { &*self.0.block(row..row + 1, cols.clone()).row(0) }
+    }
+
+    /// `cols` of one row.
     ///
     /// # Safety
     /// As for [`Self::write`].
     #[inline(always)]
-    pub unsafe fn piece_if(self, wanted: bool, row: usize, cols: &Range<usize>) -> &'a mut [f32] {
+    pub unsafe fn piece_mut(self, row: usize, cols: &Range<usize>) -> &'a mut [f32] {
         // SAFETY: the piece lies in the matrix, and the caller has it to itself.
-        if wanted {
-            unsafe { &mut *self.0.block(row..row + 1, cols.clone()).row(0) }
-        } else {
-            &mut []
-        }
+        unsafe { &mut *self.0.block(row..row + 1, cols.clone()).row(0) }
     }
 
     /// `cols` of the first `count` blocks of `block` columns in one row. The other slices are empty.
@@ -204,15 +222,10 @@ impl<'a> Shared<'a> {
         cols: &Range<usize>,
     ) -> [&'a mut [f32]; N] {
         let mut pieces: [&mut [f32]; N] = [(); N].map(|()| Default::default());
-        for (index, piece) in pieces.iter_mut().enumerate() {
+        for (index, piece) in pieces.iter_mut().enumerate().take(count) {
+            let cols = index * block + cols.start..index * block + cols.end;
             // SAFETY: the blocks do not overlap, and the caller has these columns of each to itself.
-            *piece = unsafe {
-                self.piece_if(
-                    index < count,
-                    row,
-                    &(index * block + cols.start..index * block + cols.end),
-                )
-            };
+            *piece = unsafe { self.piece_mut(row, &cols) };
         }
         pieces
     }

@@ -17,6 +17,21 @@ pub fn panel_width() -> usize {
     vectorized!(|simd| panel_width_of(simd))
 }
 
+fn lanes() -> usize {
+    vectorized!(|simd| super::isa::lanes_of(simd))
+}
+
+/// The columns that `units` of one gate take in [`Panels::of_gates`]: whole vectors.
+pub fn gate_columns(units: usize) -> usize {
+    units.next_multiple_of(lanes())
+}
+
+/// The fewest units whose interleaved `gates` fill whole panels.
+pub fn gate_grain(gates: usize) -> usize {
+    let fills = |units: &usize| (units * gates).is_multiple_of(panel_width());
+    (lanes()..).step_by(lanes()).find(fills).expect("a panel's worth of units does")
+}
+
 impl Panels {
     pub fn of(matrix: Mat) -> Self {
         let mut panels = Self::stale(matrix.rows(), matrix.cols());
@@ -47,21 +62,28 @@ impl Panels {
     }
 
     pub fn of_transposed(matrix: Mat) -> Self {
-        let mut panels = Self::stale(matrix.cols(), matrix.rows());
-        let (depth, cols, width) = (matrix.cols(), matrix.rows(), panel_width());
-        parallel::for_rows(
-            MatMut::new(&mut panels.values, cols.div_ceil(width), depth * width),
-            |index, panel| {
-                let source = matrix.row_block(index * width..cols.min((index + 1) * width));
-                if source.rows() < width {
-                    panel.fill(0.0);
+        Self { cols: matrix.rows(), ..Self::of_gates(matrix, 1) }
+    }
+
+    /// The transpose of a matrix whose rows are `gates` blocks, with the blocks interleaved: a
+    /// vector of units of each gate in turn. Each gate is padded to [`gate_columns`].
+    pub fn of_gates(matrix: Mat, gates: usize) -> Self {
+        let (depth, units, width, lanes) =
+            (matrix.cols(), matrix.rows() / gates, panel_width(), lanes());
+        let mut panels = Self::stale(depth, gates * gate_columns(units));
+        let all = MatMut::new(&mut panels.values, panels.cols.div_ceil(width), depth * width);
+        parallel::for_rows(all, |index, panel| {
+            let vectors = MatMut::new(panel, depth, width).split_cols(width / lanes);
+            for (vector, mut target) in (index * width / lanes..).zip(vectors) {
+                let (first, gate) = ((vector / gates * lanes).min(units), vector % gates);
+                let count = lanes.min(units - first);
+                if count < lanes {
+                    target.fill(0.0);
                 }
-                transpose(
-                    MatMut::new(panel, depth, width).block(0..depth, 0..source.rows()),
-                    source,
-                );
-            },
-        );
+                let source = matrix.row_block(gate * units + first..gate * units + first + count);
+                transpose(target.block(0..depth, 0..count), source);
+            }
+        });
         panels
     }
 

@@ -20,7 +20,8 @@ pub fn threads() -> usize {
 /// Part `index` of `0..len` cut into `parts` nearly equal ones, at multiples of `grain`.
 #[inline]
 pub fn part(len: usize, grain: usize, parts: usize, index: usize) -> Range<usize> {
-    let edge = |index: usize| ((len.div_ceil(grain) * index).div_ceil(parts) * grain).min(len);
+    let nearest = |index: usize| ((len * index / parts + grain / 2) / grain * grain).min(len);
+    let edge = |index: usize| if index == parts { len } else { nearest(index) };
     edge(index)..edge(index + 1)
 }
 

@@ -123,9 +123,9 @@ pub(super) fn product_block(
     }
 }
 
-/// `out += transpose(left) * right`, and `sums +=` the sum of `left`'s rows: the gradients of a
-/// weight and its bias, from those of the outputs (`left`) and from the inputs (`right`).
-pub fn add_outer_product(out: MatMut, sums: Option<&mut [f32]>, left: Mat, right: Mat) {
+/// `out = start + transpose(left) * right`, and `sums +=` the sum of `left`'s rows: the gradients of
+/// a weight and its bias, from those of the outputs (`left`) and from the inputs (`right`).
+pub fn outer_product(out: MatMut, start: Start, sums: Option<&mut [f32]>, left: Mat, right: Mat) {
     /// Rows of `right` that are laid out at a time, which bounds the workspace.
     const SLAB: usize = 4 * BLOCK_DEPTH;
     /// Rows of `out` in a task, whose part of `left` is transposed into L2.
@@ -133,6 +133,9 @@ pub fn add_outer_product(out: MatMut, sums: Option<&mut [f32]>, left: Mat, right
 
     let (rows, cols) = (left.cols(), right.cols());
     assert_eq!((out.rows(), out.cols(), left.rows()), (rows, cols, right.rows()));
+    if left.rows() == 0 {
+        return product(out, start, Mat::new(&[], rows, 0), &Panels::of(right));
+    }
     let (out, sums) = (out.share(), sums.map(|sums| MatMut::new(sums, 1, rows).share()));
     for slab in even_parts(left.rows(), SLAB) {
         let panels = Panels::of(right.row_block(slab.clone()));
@@ -155,7 +158,8 @@ pub fn add_outer_product(out: MatMut, sums: Option<&mut [f32]>, left: Mat, right
                 transpose(turned.reborrow(), block);
                 // SAFETY: each task has its own band.
                 let out = unsafe { out.write(band.clone(), 0..cols) };
-                product_block(out, Start::Output, turned.view(), &panels, depths.start, 0..cols);
+                let start = if slab.start + depths.start == 0 { start } else { Start::Output };
+                product_block(out, start, turned.view(), &panels, depths.start, 0..cols);
             }
         });
     }

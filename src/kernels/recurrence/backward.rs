@@ -5,22 +5,27 @@ use std::ops::Range;
 
 use fearless_simd::Simd;
 
-use super::cells::{Carry, Equations, MAX_GATES, MAX_SLOTS, with_equations};
-use super::{Saved, Sheet, Walk, share_of};
-use crate::kernels::elementwise::add_scaled;
+use super::cells::{Carry, Equations, GruResetFirst, MAX_GATES, MAX_SLOTS, with_equations};
+use super::walk::Task;
+use super::{Cell, Masks, Saved, Walk, row_of};
 use crate::kernels::math::flush;
 use crate::kernels::matrix::Shared;
-use crate::kernels::parallel::for_phases;
+use crate::kernels::panels::panel_width;
 use crate::kernels::product::product_block;
-use crate::kernels::{Mat, MatMut, Panels, Start};
+use crate::kernels::{Mat, MatMut, Panels, Sheet, Start};
 
 /// The operands of a backward pass.
 pub struct Backward<'a> {
     pub weight_hh: &'a Panels,
     pub weight_hr: Option<&'a Panels>,
+    pub masks: Masks<'a>,
     pub saved: &'a mut Saved,
-    /// `[N, P]`.
-    pub d_output: Mat<'a>,
+    /// The forward pass's `[N, P]` output and `[B, P]` initial state.
+    pub states: [Mat<'a>; 2],
+    /// `[N, P]`, or `None` for zeros.
+    pub d_output: Option<Mat<'a>>,
+    /// `[N, H]`: the gradient of the cell state after every step, or `None` for zeros.
+    pub d_memories: Option<Mat<'a>>,
     /// `[B, P]`, which goes from the gradient of the final state to that of the initial one.
     pub d_hidden: MatMut<'a>,
     /// `[B, H]` likewise, or no columns for a cell without memory.
@@ -29,120 +34,194 @@ pub struct Backward<'a> {
 
 /// Runs one direction. Returns the `[N, P]` gradient of the projection's result, if there is one.
 pub fn backward(walk: Walk, pass: Backward) -> Option<Sheet> {
-    let (batch, width, projects) =
-        (pass.d_hidden.rows(), pass.d_hidden.cols(), pass.weight_hr.is_some());
-    let mut d_projected = Sheet::stale(if projects { walk.tokens() } else { 0 }, width);
-    let mut d_unprojected = Sheet::stale(if projects { batch } else { 0 }, walk.units);
+    let (batch, projects) = (pass.d_hidden.rows(), pass.weight_hr.is_some());
+    let mut d_projected = Sheet::stale(if projects { walk.tokens() } else { 0 }, walk.width);
+    let (mut d_inner, mut aside) =
+        (Sheet::stale(batch, walk.units), Sheet::stale(batch, walk.width));
     let stepper = Stepper {
         walk,
-        width,
-        shares: walk.shares(width),
         weight_hh: pass.weight_hh,
         weight_hr: pass.weight_hr,
-        previous: pass.saved.previous.view(),
+        masks: pass.masks,
+        states: pass.states,
         d_output: pass.d_output,
+        d_memories: pass.d_memories,
         slots: pass.saved.slots.view_mut().share(),
         d_hidden: pass.d_hidden.share(),
         d_memory: pass.d_memory.share(),
         d_projected: d_projected.view_mut().share(),
-        d_unprojected: d_unprojected.view_mut().share(),
+        d_inner: d_inner.view_mut().share(),
+        aside: aside.view_mut().share(),
     };
-    let phases_per_step = 1 + usize::from(projects);
-    // SAFETY: `for_phases` runs each share of a phase once, after the whole phase before it.
-    for_phases(walk.steps() * phases_per_step + 1, stepper.shares, |phase, share| unsafe {
-        let remaining = walk.steps() - phase / phases_per_step;
+    let phases_per_step = 1 + usize::from(projects || walk.cell == Cell::GruResetFirst);
+    // SAFETY: the schedule gives each task its own sequences or columns, phase after phase.
+    walk.schedule(0..walk.steps(), walk.steps() * phases_per_step + 1, |phase, task| unsafe {
+        let turn = walk.steps() - phase / phases_per_step;
         match phase % phases_per_step {
-            0 => stepper.recur(remaining, share),
-            _ => stepper.unproject(remaining - 1, share),
+            0 => {
+                stepper.through_product(turn, task);
+                turn.checked_sub(1).inspect(|&earlier| stepper.through_output(earlier, task));
+            }
+            _ => stepper.through_second_product(turn - 1, task),
         }
     });
     projects.then_some(d_projected)
 }
 
-/// The matrices that the threads of a time loop share. Each share of a phase writes only its own
-/// columns, and reads others' only where an earlier phase wrote them.
+/// The matrices that the threads of a time loop share. Each task writes only its own sequences and
+/// columns, and reads other columns only where an earlier phase wrote them.
+///
+/// Every method is unsafe for one reason: only other tasks of the same phase may run meanwhile.
 struct Stepper<'a> {
     walk: Walk<'a>,
-    width: usize,
-    shares: usize,
     weight_hh: &'a Panels,
     weight_hr: Option<&'a Panels>,
-    previous: Mat<'a>,
-    d_output: Mat<'a>,
+    masks: Masks<'a>,
+    states: [Mat<'a>; 2],
+    d_output: Option<Mat<'a>>,
+    d_memories: Option<Mat<'a>>,
     slots: Shared<'a>,
     d_hidden: Shared<'a>,
     d_memory: Shared<'a>,
     d_projected: Shared<'a>,
-    d_unprojected: Shared<'a>,
+    /// `[B, H]`: the gradient of the input of a step's second product.
+    d_inner: Shared<'a>,
+    /// `[B, P]`: a term of `d_hidden` that a mask keeps apart for a moment.
+    aside: Shared<'a>,
 }
 
 impl Stepper<'_> {
-    /// Takes the gradient back through the recurrent product of `turn`, and on into the turn before.
-    ///
-    /// # Safety
-    /// Only other shares of this same call may run meanwhile.
-    unsafe fn recur(&self, turn: usize, share: usize) {
-        let (cell, hidden, cols) =
-            (self.walk.cell, self.walk.units, share_of(self.width, self.shares, share));
-        // SAFETY: this phase only reads the slots of `turn`, and writes the columns of its own share.
+    /// Adds what flows back through the recurrent product of `turn` to the state's gradient.
+    unsafe fn through_product(&self, turn: usize, task: &Task) {
+        if turn == self.walk.steps() {
+            return;
+        }
+        let Walk { cell, units, width, .. } = self.walk;
+        let ((live, rows), cols) = (task.live(&self.walk, turn), task.cols(width, panel_width()));
+        // SAFETY: this phase only reads the slots of `turn`, and writes this task's part.
         unsafe {
-            if turn < self.walk.steps() {
-                let rows = self.walk.rows(turn);
-                for (gates, slot) in cell.recurrent_runs() {
-                    let d_sums =
-                        self.slots.read(rows.clone(), slot * hidden..(slot + gates.len()) * hidden);
-                    let d_hidden = self.d_hidden.write(0..rows.len(), cols.clone());
+            let mut d_hidden = self.d_hidden.write(live.clone(), cols.clone());
+            for (gates, slot) in cell.joint_runs() {
+                let d_sums =
+                    self.slots.read(rows.clone(), slot * units..(slot + gates.len()) * units);
+                let multiply = |out: MatMut, start| {
                     product_block(
-                        d_hidden,
-                        Start::Output,
+                        out,
+                        start,
                         d_sums,
                         self.weight_hh,
-                        gates.start * hidden,
+                        gates.start * units,
                         cols.clone(),
-                    );
-                }
-            }
-            let Some(rows) = turn.checked_sub(1).map(|earlier| self.walk.rows(earlier)) else {
-                return;
-            };
-            let mut d_hidden = self.d_hidden.write(0..rows.len(), cols.clone());
-            for (sequence, row) in rows.clone().enumerate() {
-                add_scaled(d_hidden.row(sequence), 1.0, &self.d_output.row(row)[cols.clone()]);
-            }
-            if self.weight_hr.is_some() {
-                self.d_projected.write(rows.clone(), cols).copy_from(d_hidden.view());
-                (0..rows.len()).for_each(|sequence| d_hidden.row(sequence).fill(0.0));
-            } else {
-                self.differentiate(self.d_hidden, &rows, &cols);
+                    )
+                };
+                let Some(mask) = self.masks.state else {
+                    multiply(d_hidden.reborrow(), Start::Output);
+                    continue;
+                };
+                let mut d_fed = self.aside.write(live.clone(), cols.clone());
+                multiply(d_fed.reborrow(), Start::Zero);
+                d_fed.combine(mask.block(live.clone(), cols.clone()), |d, factor| d * factor);
+                d_hidden.combine(d_fed.view(), |sum, d| sum + d);
             }
         }
     }
 
-    /// Takes the gradient back through the LSTM's projection and its cell, for one share of the units.
-    ///
-    /// # Safety
-    /// Only other shares of this same call may run meanwhile.
-    unsafe fn unproject(&self, turn: usize, share: usize) {
-        let (rows, units) = (self.walk.rows(turn), share_of(self.walk.units, self.shares, share));
-        let weight = self.weight_hr.expect("only a layer with a projection has this phase");
-        // SAFETY: this phase only reads `d_projected`, and writes the columns of its own units.
+    /// Takes the gradient of a turn's output back through zoneout, and then through the cell unless
+    /// a projection lies between.
+    unsafe fn through_output(&self, turn: usize, task: &Task) {
+        let ((live, rows), cols) =
+            (task.live(&self.walk, turn), task.cols(self.walk.width, panel_width()));
+        let keep = self.masks.keep_hidden.map(|keep| keep.block(rows.clone(), cols.clone()));
+        // SAFETY: this task owns this part, and no view of `d_hidden` lives across `differentiate`.
         unsafe {
-            let d_projected = self.d_projected.read(rows.clone(), 0..self.width);
-            let d_unprojected = self.d_unprojected.write(0..rows.len(), units.clone());
-            product_block(d_unprojected, Start::Zero, d_projected, weight, 0, units.clone());
-            self.differentiate(self.d_unprojected, &rows, &units);
+            let d_hidden = || self.d_hidden.write(live.clone(), cols.clone());
+            let mut d_kept = self.aside.write(live.clone(), cols.clone());
+            if let Some(d_output) = self.d_output {
+                d_hidden().combine(d_output.block(rows.clone(), cols.clone()), |sum, d| sum + d);
+            }
+            if let Some(keep) = keep {
+                d_kept.copy_from(d_hidden().view());
+                d_kept.combine(keep, |d, keep| d * keep);
+                d_hidden().combine(keep, |d, keep| d * (1.0 - keep));
+            }
+            if self.weight_hr.is_some() {
+                self.d_projected.write(rows, cols.clone()).copy_from(d_hidden().view());
+                d_hidden().fill(0.0);
+            } else {
+                self.differentiate(self.d_hidden, turn, task, &cols);
+            }
+            keep.inspect(|_| d_hidden().combine(d_kept.view(), |sum, d| sum + d));
+        }
+    }
+
+    /// Takes the gradient back through an LSTM's projection and cell, or through the candidate's
+    /// product and the reset gate of a GRU that resets first.
+    unsafe fn through_second_product(&self, turn: usize, task: &Task) {
+        let Walk { units, width, .. } = self.walk;
+        let ((live, rows), cols) = (task.live(&self.walk, turn), task.cols(units, panel_width()));
+        // SAFETY: this phase only reads `d_projected` and the candidate's slot, and writes this task's part.
+        unsafe {
+            let d_inner = self.d_inner.write(live, cols.clone());
+            if let Some(weight) = self.weight_hr {
+                let d_projected = self.d_projected.read(rows, 0..width);
+                product_block(d_inner, Start::Zero, d_projected, weight, 0, cols.clone());
+                self.differentiate(self.d_inner, turn, task, &cols);
+            } else {
+                let d_candidate = self.slots.read(rows, 2 * units..3 * units);
+                product_block(
+                    d_inner,
+                    Start::Zero,
+                    d_candidate,
+                    self.weight_hh,
+                    2 * units,
+                    cols.clone(),
+                );
+                vectorized!(|simd| self.through_reset(simd, turn, task, &cols));
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn through_reset<S: Simd>(
+        &self,
+        simd: S,
+        turn: usize,
+        task: &Task,
+        units: &Range<usize>,
+    ) {
+        let (live, rows) = task.live(&self.walk, turn);
+        for (sequence, row) in live.zip(rows) {
+            // SAFETY: the task owns this part, and each slice below is of a different place.
+            let (slot, d_inner, d_hidden) = unsafe {
+                let d_inner = self.d_inner.piece(sequence, units);
+                (
+                    self.slots.piece_mut(row, units),
+                    d_inner,
+                    self.d_hidden.piece_mut(sequence, units),
+                )
+            };
+            let h = &self.walk.previous(turn, sequence, self.states)[units.clone()];
+            let mask = row_of(self.masks.state, sequence, units);
+            for_spans!(simd, units.len(), |span| {
+                let factor = if mask.is_empty() { span.splat(1.0) } else { span.load(mask) };
+                let (d_sum, d_fed) = GruResetFirst::reset_backward(
+                    simd,
+                    span.load(slot),
+                    span.load(h) * factor,
+                    span.load(d_inner),
+                );
+                span.store(slot, flush(simd, d_sum));
+                span.store(d_hidden, span.load(d_hidden) + d_fed * factor)
+            });
         }
     }
 
     /// The cell's backward equations, given the gradient `d_cell` of its output.
-    ///
-    /// # Safety
-    /// Nothing else may touch the columns of `units` in these rows meanwhile.
-    unsafe fn differentiate(&self, d_cell: Shared, rows: &Range<usize>, units: &Range<usize>) {
+    unsafe fn differentiate(&self, d_cell: Shared, turn: usize, task: &Task, units: &Range<usize>) {
         with_equations!(self.walk.cell, |E| {
             // SAFETY: the caller's promise, passed on.
             vectorized!(|simd| unsafe {
-                self.differentiate_with::<_, E>(simd, d_cell, rows, units)
+                self.differentiate_with::<_, E>(simd, d_cell, turn, task, units)
             })
         });
     }
@@ -152,27 +231,45 @@ impl Stepper<'_> {
         &self,
         simd: S,
         d_cell: Shared,
-        rows: &Range<usize>,
+        turn: usize,
+        task: &Task,
         units: &Range<usize>,
     ) {
-        for (sequence, row) in rows.clone().enumerate() {
-            // SAFETY: the caller owns these columns, and each slice below is of a different place.
+        let (live, rows) = task.live(&self.walk, turn);
+        for (sequence, row) in live.zip(rows) {
+            // SAFETY: the task owns this part, and each slice below is of a different place.
             let (mut slots, dh, dc) = unsafe {
                 (
                     self.slots.pieces::<MAX_SLOTS>(row, E::SLOTS, self.walk.units, units),
-                    d_cell.piece_if(true, sequence, units),
-                    self.d_memory.piece_if(E::HAS_MEMORY, sequence, units),
+                    d_cell.piece_mut(sequence, units),
+                    self.d_memory.piece_mut(sequence, if E::HAS_MEMORY { units } else { &(0..0) }),
                 )
             };
-            let h = if E::CARRIES_HIDDEN { &self.previous.row(row)[units.clone()] } else { &[] };
+            let h = if E::CARRIES_HIDDEN {
+                &self.walk.previous(turn, sequence, self.states)[units.clone()]
+            } else {
+                &[]
+            };
+            let (d_step, keep) =
+                (row_of(self.d_memories, row, units), row_of(self.masks.keep_memory, row, units));
             for_spans!(simd, units.len(), |span| {
                 let zero = span.splat(0.0);
                 let mut saved = [zero; MAX_SLOTS];
                 for slot in 0..E::SLOTS {
                     saved[slot] = span.load(slots[slot]);
                 }
-                let d =
-                    Carry { h: span.load(dh), c: if E::HAS_MEMORY { span.load(dc) } else { zero } };
+                let (mut d, mut d_kept) = (Carry { h: span.load(dh), c: zero }, zero);
+                if E::HAS_MEMORY {
+                    d.c = if d_step.is_empty() {
+                        span.load(dc)
+                    } else {
+                        span.load(dc) + span.load(d_step)
+                    };
+                    if !keep.is_empty() {
+                        d_kept = d.c * span.load(keep);
+                        d.c -= d_kept;
+                    }
+                }
                 let (d, d_sums) = E::backward(
                     simd,
                     saved,
@@ -181,7 +278,7 @@ impl Stepper<'_> {
                 );
                 span.store(dh, flush(simd, d.h));
                 if E::HAS_MEMORY {
-                    span.store(dc, flush(simd, d.c));
+                    span.store(dc, flush(simd, d.c + d_kept));
                 }
                 for (slot, value) in slots.iter_mut().zip(d_sums).take(E::SLOTS.min(MAX_GATES)) {
                     span.store(slot, flush(simd, value));

@@ -17,6 +17,9 @@ pub enum Cell {
     Lstm,
     /// The gated recurrent unit, as `nn.GRU`.
     Gru,
+    /// The GRU of Cho et al. (2014), and ONNX's default: the reset gate acts on the state before
+    /// the candidate's recurrent product. Parameters are those of [`Self::Gru`].
+    GruResetFirst,
     /// Elman's network with tanh, as `nn.RNN`.
     RnnTanh,
     /// Elman's network with ReLU, as `nn.RNN(nonlinearity="relu")`.
@@ -26,7 +29,7 @@ pub enum Cell {
 /// Evaluates `$body` with `$equations` as the type that implements a [`Cell`].
 macro_rules! with_equations {
     ($cell:expr, |$equations:ident| $body:expr) => {{
-        use $crate::kernels::recurrence::cells::{Cell, Elman, Gru, Lstm};
+        use $crate::kernels::recurrence::cells::{Cell, Elman, Gru, GruResetFirst, Lstm};
         match $cell {
             Cell::Lstm => {
                 type $equations = Lstm;
@@ -34,6 +37,10 @@ macro_rules! with_equations {
             }
             Cell::Gru => {
                 type $equations = Gru;
+                $body
+            }
+            Cell::GruResetFirst => {
+                type $equations = GruResetFirst;
                 $body
             }
             Cell::RnnTanh => {
@@ -62,13 +69,17 @@ impl Cell {
         with_equations!(self, |E| E::SLOTS)
     }
 
-    /// Runs of gates, each with the slot from which the backward pass leaves the gradients of their
-    /// recurrent sums. That of a gate's input sum is in the slot of the gate's own number.
-    pub(crate) fn recurrent_runs(self) -> impl Iterator<Item = (Range<usize>, usize)> {
+    pub(crate) fn joint_gates(self) -> usize {
+        with_equations!(self, |E| E::JOINT_GATES)
+    }
+
+    /// Runs of joint gates, each with the slot from which the backward pass leaves the gradients of
+    /// their recurrent sums. Those of all other sums are in the slot of their gate's own number.
+    pub(crate) fn joint_runs(self) -> impl Iterator<Item = (Range<usize>, usize)> {
         let runs = if self == Self::Gru {
             [Some((0..2, 0)), Some((2..3, 3))]
         } else {
-            [Some((0..self.gates(), 0)), None]
+            [Some((0..self.joint_gates(), 0)), None]
         };
         runs.into_iter().flatten()
     }
@@ -91,6 +102,8 @@ pub struct Carry<S: Simd> {
 
 pub trait Equations {
     const GATES: usize;
+    /// The first gates, which multiply the state itself and so share one product.
+    const JOINT_GATES: usize = Self::GATES;
     const SLOTS: usize;
     const HAS_MEMORY: bool = false;
     /// Whether `h` reaches the next state other than through the recurrent product.
@@ -183,6 +196,51 @@ impl Equations for Gru {
             Carry { h: d.h * update, ..d },
             [d_reset, d_update, d_candidate, d_candidate * reset, unused],
         )
+    }
+}
+
+pub struct GruResetFirst;
+
+impl GruResetFirst {
+    /// The state as the candidate's product sees it, given the reset gate's sum.
+    #[inline(always)]
+    pub fn reset<S: Simd>(simd: S, sum: Vector<S>, h: Vector<S>) -> Vector<S> {
+        gate(simd, sum) * h
+    }
+
+    /// From the gradient `d` of [`Self::reset`]'s result to those of its two arguments.
+    #[inline(always)]
+    pub fn reset_backward<S: Simd>(
+        _: S,
+        reset: Vector<S>,
+        h: Vector<S>,
+        d: Vector<S>,
+    ) -> (Vector<S>, Vector<S>) {
+        (d * h * gate_slope::<S>(reset), d * reset)
+    }
+}
+
+impl Equations for GruResetFirst {
+    const GATES: usize = 3;
+    const JOINT_GATES: usize = 2;
+    const SLOTS: usize = 3;
+    const CARRIES_HIDDEN: bool = true;
+
+    #[inline(always)]
+    fn forward<S: Simd>(simd: S, x: Sums<S>, r: Sums<S>, state: Carry<S>) -> (Carry<S>, Slots<S>) {
+        let (reset, update) = (gate(simd, x[0] + r[0]), gate(simd, x[1] + r[1]));
+        let candidate = tanh(simd, x[2] + r[2]);
+        let h = update.mul_add(state.h - candidate, candidate);
+        (Carry { h, ..state }, [reset, update, candidate, h, h])
+    }
+
+    /// The reset gate stays in its slot for [`Self::reset_backward`].
+    #[inline(always)]
+    fn backward<S: Simd>(_: S, saved: Slots<S>, h: Vector<S>, d: Carry<S>) -> (Carry<S>, Slots<S>) {
+        let [reset, update, candidate, unused, _] = saved;
+        let d_candidate = (-update).mul_add(d.h, d.h) * tanh_slope::<S>(candidate);
+        let d_update = d.h * (h - candidate) * gate_slope::<S>(update);
+        (Carry { h: d.h * update, ..d }, [reset, d_update, d_candidate, unused, unused])
     }
 }
 

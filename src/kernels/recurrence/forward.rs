@@ -4,13 +4,15 @@ use std::ops::Range;
 
 use fearless_simd::Simd;
 
-use super::cells::{Carry, Equations, MAX_GATES, MAX_SLOTS, with_equations};
-use super::{Saved, Sheet, Walk, in_slot, share_of};
-use crate::kernels::math::flush;
+use super::cells::{Carry, Equations, GruResetFirst, MAX_GATES, MAX_SLOTS, with_equations};
+use super::walk::Task;
+use super::{Cell, Masks, Saved, Walk, row_of};
+use crate::kernels::isa::{Span, Vector, lanes};
+use crate::kernels::math::{flush, mix};
 use crate::kernels::matrix::Shared;
-use crate::kernels::parallel::for_phases;
+use crate::kernels::panels::{gate_columns, gate_grain, panel_width};
 use crate::kernels::product::{product_block, product_on};
-use crate::kernels::{Mat, MatMut, Panels, Start};
+use crate::kernels::{Mat, MatMut, Panels, Sheet, Start};
 
 /// Floats of input sums that are computed ahead of the loop at a time, so that they stay in cache.
 const AHEAD_FLOATS: usize = 1 << 17;
@@ -20,77 +22,85 @@ const AHEAD_ROWS: usize = 192;
 /// The operands of a forward pass. Weights are transposed.
 pub struct Forward<'a> {
     pub weight_ih: &'a Panels,
-    /// One matrix for each gate.
-    pub weight_hh: &'a [Panels],
-    pub weight_hr: Option<&'a Panels>,
+    /// The gates that multiply the state itself, [interleaved](Panels::of_gates).
+    pub weight_hh: &'a Panels,
+    /// The projection, or the candidate's recurrent weights in a GRU that resets first.
+    pub second_weight: Option<&'a Panels>,
     pub bias_ih: Option<&'a [f32]>,
     pub bias_hh: Option<&'a [f32]>,
+    pub masks: Masks<'a>,
     /// `[N, I]`.
     pub input: Mat<'a>,
     /// `[N, P]`.
     pub output: MatMut<'a>,
+    /// `[N, H]`: the cell state after every step, if wanted.
+    pub memories: Option<MatMut<'a>>,
     /// `[B, P]`, which goes from the initial to the final state.
     pub hidden: MatMut<'a>,
     /// `[B, H]` likewise, or no columns for a cell without memory.
     pub memory: MatMut<'a>,
 }
 
-/// Runs one direction. With `save`, returns what the backward pass needs.
-pub fn forward(walk: Walk, pass: Forward, save: bool) -> Option<Saved> {
-    let (tokens, units, width) = (walk.tokens(), walk.units, pass.hidden.cols());
-    let (batch, sums) = (pass.hidden.rows(), walk.cell.gates() * units);
-    let ahead = (AHEAD_FLOATS / sums).max(AHEAD_ROWS).max(batch);
+/// The buffers of a forward pass. Another pass of the same size allocates nothing.
+#[derive(Default)]
+pub struct Workspace {
+    pub saved: Saved,
+    /// The recurrent sums of the first product, and of a GRU's second.
+    sums: [Sheet; 2],
+    /// Two copies of the hidden state: a step multiplies one and fills the other.
+    fed: [Sheet; 2],
+}
+
+/// Runs one direction. With `save`, it leaves what the backward pass needs in the workspace.
+pub fn forward(walk: Walk, pass: Forward, space: &mut Workspace, save: bool) {
+    let (tokens, units, batch) = (walk.tokens(), walk.units, pass.hidden.rows());
+    let sums = walk.cell.gates() * units;
+    let ahead = (AHEAD_FLOATS / sums).max(AHEAD_ROWS * walk.threads).max(batch);
     let held = if save { tokens } else { tokens.min(ahead) };
-    let mut saved = Saved {
-        slots: Sheet::stale(held, if save { walk.cell.slots() * units } else { sums }),
-        previous: Sheet::stale(if save { tokens } else { 0 }, width),
-        unprojected: Sheet::stale(if pass.weight_hr.is_some() { held } else { 0 }, units),
-    };
-    let mut recurrent = Sheet::stale(batch, sums);
-    let mut fed = [(); 2].map(|()| Sheet::stale(batch, width));
-    fed.iter_mut().for_each(|fed| fed.view_mut().copy_from(pass.hidden.view()));
+    let two_phases = pass.second_weight.is_some();
+    space.saved.slots.resize(held, if save { walk.cell.slots() * units } else { sums });
+    space.saved.inner.resize(if two_phases { held } else { 0 }, units);
+    space.sums[0].resize(batch, pass.weight_hh.cols());
+    space.sums[1]
+        .resize(if walk.cell == Cell::GruResetFirst { batch } else { 0 }, gate_columns(units));
+    for fed in &mut space.fed {
+        fed.resize(batch, walk.width);
+        feed(fed.view_mut(), pass.hidden.view(), pass.masks.state);
+    }
     let mut stepper = Stepper {
         walk,
-        width,
         save,
-        shares: walk.shares(width),
         first_held: 0,
         weight_hh: pass.weight_hh,
-        weight_hr: pass.weight_hr,
+        second_weight: pass.second_weight,
         bias_hh: pass.bias_hh,
+        masks: pass.masks,
         output: pass.output.share(),
+        memories: pass.memories.map(MatMut::share),
         hidden: pass.hidden.share(),
         memory: pass.memory.share(),
-        fed: fed.each_mut().map(|fed| fed.view_mut().share()),
-        recurrent: recurrent.view_mut().share(),
-        slots: saved.slots.view_mut().share(),
-        previous: saved.previous.view_mut().share(),
-        unprojected: saved.unprojected.view_mut().share(),
+        fed: space.fed.each_mut().map(|fed| fed.view_mut().share()),
+        sums: space.sums.each_mut().map(|sums| sums.view_mut().share()),
+        slots: space.saved.slots.view_mut().share(),
+        inner: space.saved.inner.view_mut().share(),
     };
-    let phases_per_step = 1 + usize::from(pass.weight_hr.is_some());
-    let mut turn = 0;
+    let (phases_per_step, mut turn) = (1 + usize::from(two_phases), 0);
     while turn < walk.steps() {
         let (turns, rows) = stretch(&walk, turn, ahead);
         stepper.first_held = if save { 0 } else { rows.start };
         // SAFETY: no step is running.
         let input_sums = unsafe { stepper.slots.write(stepper.held(&rows), 0..sums) };
-        product_on(
-            walk.threads,
-            input_sums,
-            Start::bias(pass.bias_ih),
-            pass.input.row_block(rows),
-            pass.weight_ih,
-        );
-        // SAFETY: `for_phases` runs each share of a phase once, after the whole phase before it.
-        for_phases(turns * phases_per_step, stepper.shares, |phase, share| unsafe {
+        let (bias, input) = (Start::bias(pass.bias_ih), pass.input.row_block(rows));
+        product_on(walk.threads, input_sums, bias, input, pass.weight_ih);
+        // SAFETY: the schedule gives each task its own sequences or columns, phase after phase.
+        walk.schedule(turn..turn + turns, turns * phases_per_step, |phase, task| unsafe {
             match phase % phases_per_step {
-                0 => stepper.recur(turn + phase / phases_per_step, share),
-                _ => stepper.project(turn + phase / phases_per_step, share),
+                0 => stepper.first_phase(turn + phase / phases_per_step, task),
+                _ => stepper.second_phase(turn + phase / phases_per_step, task),
             }
         });
         turn += turns;
     }
-    save.then_some(saved)
 }
 
 /// How many turns from `first` fit in `most` rows, and those rows.
@@ -102,27 +112,41 @@ fn stretch(walk: &Walk, first: usize, most: usize) -> (usize, Range<usize>) {
     (1..).zip(spans).take_while(|(_, rows)| rows.len() <= most).last().expect("one step fits")
 }
 
-/// The matrices that the threads of a time loop share. Each share of a phase writes only its own
-/// columns, and reads others' only where an earlier phase wrote them.
+/// `fed = hidden * mask`.
+fn feed(mut fed: MatMut, hidden: Mat, mask: Option<Mat>) {
+    fed.copy_from(hidden);
+    mask.inspect(|&mask| fed.combine(mask, |h, factor| h * factor));
+}
+
+/// The matrices that the threads of a time loop share. Each task writes only its own sequences and
+/// columns, and reads other columns only where an earlier phase wrote them.
+///
+/// Every method is unsafe for one reason: only other tasks of the same phase may run meanwhile.
 struct Stepper<'a> {
     walk: Walk<'a>,
-    width: usize,
     save: bool,
-    shares: usize,
-    /// The token in the first row of `slots` and `unprojected`.
+    /// The token in the first row of `slots` and `inner`.
     first_held: usize,
-    weight_hh: &'a [Panels],
-    weight_hr: Option<&'a Panels>,
+    weight_hh: &'a Panels,
+    second_weight: Option<&'a Panels>,
     bias_hh: Option<&'a [f32]>,
+    masks: Masks<'a>,
     output: Shared<'a>,
+    memories: Option<Shared<'a>>,
     hidden: Shared<'a>,
     memory: Shared<'a>,
-    /// Two copies of the hidden state: a step multiplies one and fills the other.
     fed: [Shared<'a>; 2],
-    recurrent: Shared<'a>,
+    sums: [Shared<'a>; 2],
     slots: Shared<'a>,
-    previous: Shared<'a>,
-    unprojected: Shared<'a>,
+    inner: Shared<'a>,
+}
+
+/// A task's part of one step.
+struct Part {
+    turn: usize,
+    live: Range<usize>,
+    rows: Range<usize>,
+    cols: Range<usize>,
 }
 
 impl Stepper<'_> {
@@ -130,61 +154,134 @@ impl Stepper<'_> {
         rows.start - self.first_held..rows.end - self.first_held
     }
 
-    /// The recurrent product and the cell's equations, for one share of the units.
-    ///
-    /// # Safety
-    /// Only other shares of this same call may run meanwhile.
-    unsafe fn recur(&self, turn: usize, share: usize) {
-        let (rows, hidden) = (self.walk.rows(turn), self.walk.units);
-        let (live, units) = (0..rows.len(), share_of(hidden, self.shares, share));
-        // SAFETY: this phase writes only the other copy in `fed`, and the columns of its own units.
+    fn part(&self, turn: usize, task: &Task, len: usize, grain: usize) -> Option<Part> {
+        let ((live, rows), cols) = (task.live(&self.walk, turn), task.cols(len, grain));
+        (!live.is_empty() && !cols.is_empty()).then_some(Part { turn, live, rows, cols })
+    }
+
+    /// The recurrent product, and then the cell's equations or a GRU's early reset gate.
+    unsafe fn first_phase(&self, turn: usize, task: &Task) {
+        let Walk { cell, units, width, .. } = self.walk;
+        let gates = cell.joint_gates();
+        let Some(part) = self.part(turn, task, units, gate_grain(gates)) else { return };
+        let cols = gates * part.cols.start..gates * gate_columns(part.cols.end);
+        // SAFETY: this phase writes only the other copy in `fed`, and this task's part of the rest.
         unsafe {
-            let fed = self.fed[turn % 2].read(live.clone(), 0..self.width);
-            for (gate, weight) in self.weight_hh.iter().enumerate() {
-                let sums = self.recurrent.write(live.clone(), in_slot(gate, hidden, &units));
-                let bias = Start::bias(self.bias_hh.map(|bias| &bias[gate * hidden..]));
-                product_block(sums, bias, fed, weight, 0, units.clone());
+            let fed = self.fed[turn % 2].read(part.live.clone(), 0..width);
+            let sums = self.sums[0].write(part.live.clone(), cols.clone());
+            product_block(sums, Start::Zero, fed, self.weight_hh, 0, cols);
+            if cell == Cell::GruResetFirst {
+                return vectorized!(|simd| self.reset(simd, &part));
             }
-            with_equations!(self.walk.cell, |E| vectorized!(
-                |simd| self.activate::<_, E>(simd, &rows, &units)
-            ));
-            if self.weight_hr.is_none() {
-                self.publish(turn, units);
+            with_equations!(cell, |E| vectorized!(|simd| self.activate::<_, E>(simd, &part)));
+            if self.second_weight.is_none() {
+                self.publish(&part);
             }
         }
     }
 
-    /// # Safety
-    /// Nothing else may touch the columns of `units` meanwhile.
+    /// An LSTM's projection, or the candidate and equations of a GRU that resets first.
+    unsafe fn second_phase(&self, turn: usize, task: &Task) {
+        let Some(part) = self.part(turn, task, self.walk.width, panel_width()) else { return };
+        let weight = self.second_weight.expect("only a second weight makes this phase");
+        let cols = part.cols.clone();
+        // SAFETY: this phase only reads `inner` and the first sums, and writes this task's part.
+        unsafe {
+            let inner = self.inner.read(self.held(&part.rows), 0..self.walk.units);
+            if self.walk.cell == Cell::GruResetFirst {
+                let cols = cols.start..gate_columns(cols.end);
+                let sums = self.sums[1].write(part.live.clone(), cols.clone());
+                product_block(sums, Start::Zero, inner, weight, 0, cols);
+                vectorized!(|simd| self.activate::<_, GruResetFirst>(simd, &part));
+            } else {
+                let output = self.output.write(part.rows.clone(), cols.clone());
+                product_block(output, Start::Zero, inner, weight, 0, cols);
+            }
+            self.publish(&part);
+        }
+    }
+
+    /// A gate's recurrent sum, with its bias, from a row of `gates` interleaved ones.
     #[inline(always)]
-    unsafe fn activate<S: Simd, E: Equations>(
-        &self,
-        simd: S,
-        rows: &Range<usize>,
-        units: &Range<usize>,
-    ) {
-        let (hidden, held) = (self.walk.units, self.held(rows));
-        let (target, first) = match self.weight_hr {
-            Some(_) => (self.unprojected, held.start),
-            None => (self.output, rows.start),
-        };
-        let kept = if self.save { E::SLOTS } else { E::GATES };
-        for sequence in 0..rows.len() {
-            // SAFETY: the caller owns these columns, and each slice below is of a different place.
-            let (mut slots, recurrent, h, c, out) = unsafe {
+    fn recurrent_sum<S: Simd>(
+        span: Span<S>,
+        (sums, gates, gate): (&[f32], usize, usize),
+        bias: &[f32],
+    ) -> Vector<S> {
+        let whole =
+            Span { start: span.start * gates + gate * lanes::<S>(), len: lanes::<S>(), ..span };
+        if bias.is_empty() { whole.load(sums) } else { whole.load(sums) + span.load(bias) }
+    }
+
+    #[inline(always)]
+    fn bias(&self, gate: usize, units: &Range<usize>) -> &[f32] {
+        self.bias_hh.map_or(&[], |bias| &bias[gate * self.walk.units..][units.clone()])
+    }
+
+    #[inline(always)]
+    unsafe fn reset<S: Simd>(&self, simd: S, part: &Part) {
+        let (units, bias) = (&part.cols, self.bias(0, &part.cols));
+        for (sequence, held) in part.live.clone().zip(self.held(&part.rows)) {
+            // SAFETY: the task owns this part, and nothing writes to this turn's copy in `fed`.
+            let (x, sums, fed, inner) = unsafe {
                 (
-                    self.slots.pieces::<MAX_SLOTS>(held.start + sequence, kept, hidden, units),
-                    self.recurrent.pieces::<MAX_GATES>(sequence, E::GATES, hidden, units),
-                    self.hidden.piece_if(E::CARRIES_HIDDEN, sequence, units),
-                    self.memory.piece_if(E::HAS_MEMORY, sequence, units),
-                    target.piece_if(true, first + sequence, units),
+                    self.slots.piece(held, units),
+                    self.sums[0].piece(sequence, &(2 * units.start..2 * gate_columns(units.end))),
+                    self.fed[part.turn % 2].piece(sequence, units),
+                    self.inner.piece_mut(held, units),
                 )
             };
+            for_spans!(simd, units.len(), |span| {
+                let sum = span.load(x) + Self::recurrent_sum(span, (sums, 2, 0), bias);
+                span.store(inner, GruResetFirst::reset(simd, sum, span.load(fed)))
+            });
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn activate<S: Simd, E: Equations>(&self, simd: S, part: &Part) {
+        let (units, none) = (&part.cols, &(0..0));
+        let projects = E::HAS_MEMORY && self.second_weight.is_some();
+        let kept = if self.save { E::SLOTS } else { E::GATES };
+        let padded = units.start..gate_columns(units.end);
+        let mut biases: [&[f32]; MAX_GATES] = [&[]; MAX_GATES];
+        (0..E::GATES).for_each(|gate| biases[gate] = self.bias(gate, units));
+        for (sequence, row) in part.live.clone().zip(part.rows.clone()) {
+            let held = row - self.first_held;
+            // SAFETY: the task owns this part, and each slice below is of a different place.
+            let (mut slots, joint, apart, h, c, out) = unsafe {
+                (
+                    self.slots.pieces::<MAX_SLOTS>(held, kept, self.walk.units, units),
+                    self.sums[0].piece(
+                        sequence,
+                        &(E::JOINT_GATES * padded.start..E::JOINT_GATES * padded.end),
+                    ),
+                    if E::JOINT_GATES < E::GATES {
+                        self.sums[1].piece(sequence, &padded)
+                    } else {
+                        &[]
+                    },
+                    self.hidden.piece(sequence, if E::CARRIES_HIDDEN { units } else { none }),
+                    self.memory.piece_mut(sequence, if E::HAS_MEMORY { units } else { none }),
+                    if projects {
+                        self.inner.piece_mut(held, units)
+                    } else {
+                        self.output.piece_mut(row, units)
+                    },
+                )
+            };
+            let keep = row_of(self.masks.keep_memory, row, units);
             for_spans!(simd, units.len(), |span| {
                 let zero = span.splat(0.0);
                 let (mut x, mut r) = ([zero; MAX_GATES], [zero; MAX_GATES]);
                 for gate in 0..E::GATES {
-                    (x[gate], r[gate]) = (span.load(slots[gate]), span.load(recurrent[gate]));
+                    let sums = if gate < E::JOINT_GATES {
+                        (joint, E::JOINT_GATES, gate)
+                    } else {
+                        (apart, 1, 0)
+                    };
+                    (x[gate], r[gate]) =
+                        (span.load(slots[gate]), Self::recurrent_sum(span, sums, biases[gate]));
                 }
                 let state = Carry {
                     h: if E::CARRIES_HIDDEN { span.load(h) } else { zero },
@@ -193,7 +290,12 @@ impl Stepper<'_> {
                 let (next, saved) = E::forward(simd, x, r, state);
                 span.store(out, flush(simd, next.h));
                 if E::HAS_MEMORY {
-                    span.store(c, flush(simd, next.c));
+                    let mixed = if keep.is_empty() {
+                        next.c
+                    } else {
+                        mix(simd, span.load(keep), state.c, next.c)
+                    };
+                    span.store(c, flush(simd, mixed));
                 }
                 if self.save {
                     for (slot, value) in slots.iter_mut().zip(saved).take(E::SLOTS) {
@@ -201,47 +303,38 @@ impl Stepper<'_> {
                     }
                 }
             });
-        }
-    }
-
-    /// The LSTM's projection, for one share of its columns.
-    ///
-    /// # Safety
-    /// Only other shares of this same call may run meanwhile.
-    unsafe fn project(&self, turn: usize, share: usize) {
-        let (rows, cols) = (self.walk.rows(turn), share_of(self.width, self.shares, share));
-        let weight = self.weight_hr.expect("only a layer with a projection has this phase");
-        // SAFETY: this phase only reads `unprojected`, and writes the columns of its own share.
-        unsafe {
-            let unprojected = self.unprojected.read(self.held(&rows), 0..self.walk.units);
-            product_block(
-                self.output.write(rows, cols.clone()),
-                Start::Zero,
-                unprojected,
-                weight,
-                0,
-                cols.clone(),
-            );
-            self.publish(turn, cols);
-        }
-    }
-
-    /// Makes a step's output the hidden state.
-    ///
-    /// # Safety
-    /// Nothing else may touch `cols` of the output, the state or the next step's copy meanwhile.
-    unsafe fn publish(&self, turn: usize, cols: Range<usize>) {
-        let rows = self.walk.rows(turn);
-        let live = 0..rows.len();
-        // SAFETY: the caller owns these columns.
-        unsafe {
-            let output = self.output.read(rows.clone(), cols.clone());
-            let mut hidden = self.hidden.write(live.clone(), cols.clone());
-            if self.save {
-                self.previous.write(rows, cols.clone()).copy_from(hidden.view());
+            if let Some(memories) = self.memories {
+                // SAFETY: the task owns this part.
+                unsafe { memories.piece_mut(row, units) }.copy_from_slice(c);
             }
-            hidden.copy_from(output);
-            self.fed[(turn + 1) % 2].write(live, cols).copy_from(output);
         }
+    }
+
+    /// Makes a step's output, after any zoneout, the hidden state.
+    unsafe fn publish(&self, Part { turn, live, rows, cols }: &Part) {
+        // SAFETY: the task owns this part, and nothing reads the next turn's copy in `fed` yet.
+        let (mut output, mut hidden, fed) = unsafe {
+            (
+                self.output.write(rows.clone(), cols.clone()),
+                self.hidden.write(live.clone(), cols.clone()),
+                self.fed[(turn + 1) % 2].write(live.clone(), cols.clone()),
+            )
+        };
+        if let Some(keep) = self.masks.keep_hidden {
+            for (local, row) in rows.clone().enumerate() {
+                let (keep, old, new) =
+                    (&keep.row(row)[cols.clone()], hidden.row(local), output.row(local));
+                vectorized!(|simd| for_spans!(simd, cols.len(), |span| {
+                    let mixed = mix(simd, span.load(keep), span.load(old), span.load(new));
+                    span.store(new, flush(simd, mixed))
+                }));
+            }
+        }
+        hidden.copy_from(output.view());
+        feed(
+            fed,
+            output.view(),
+            self.masks.state.map(|mask| mask.block(live.clone(), cols.clone())),
+        );
     }
 }

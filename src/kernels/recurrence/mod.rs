@@ -6,94 +6,42 @@
 mod backward;
 mod cells;
 mod forward;
-
-use std::ops::Range;
+mod walk;
 
 pub use backward::{Backward, backward};
 pub use cells::Cell;
-pub use forward::{Forward, forward};
+pub use forward::{Forward, Workspace, forward};
+pub use walk::Walk;
 
-use super::panels::panel_width;
-use super::parallel::part;
-use super::{Buffer, Mat, MatMut};
+use super::{Mat, Sheet};
 
-/// Multiply-adds in a step that repay handing a share of it to another thread.
-const SHARE_WORK: usize = 1 << 15;
-
-/// What the forward and backward passes of a direction have in common.
-#[derive(Clone, Copy)]
-pub struct Walk<'a> {
-    pub cell: Cell,
-    /// H.
-    pub units: usize,
-    /// The first row of each step, and then N.
-    pub offsets: &'a [usize],
-    pub reverse: bool,
-    pub threads: usize,
-}
-
-impl Walk<'_> {
-    fn steps(&self) -> usize {
-        self.offsets.len() - 1
-    }
-
-    fn tokens(&self) -> usize {
-        self.offsets[self.steps()]
-    }
-
-    /// The rows of the step that the forward pass takes `turn`-th.
-    fn rows(&self, turn: usize) -> Range<usize> {
-        let step = if self.reverse { self.steps() - 1 - turn } else { turn };
-        self.offsets[step]..self.offsets[step + 1]
-    }
-
-    /// Into how many shares of units each step is cut.
-    fn shares(&self, width: usize) -> usize {
-        let work = self.tokens() / self.steps().max(1) * self.cell.gates() * self.units * width;
-        self.threads.min(self.units / panel_width()).min(work / SHARE_WORK).max(1)
-    }
-}
-
-/// One share of `0..len`, in whole panels.
-fn share_of(len: usize, shares: usize, share: usize) -> Range<usize> {
-    part(len, panel_width(), shares, share)
-}
-
-/// The columns that `units` take in the `slot`-th block of `hidden` columns.
-fn in_slot(slot: usize, hidden: usize, units: &Range<usize>) -> Range<usize> {
-    slot * hidden + units.start..slot * hidden + units.end
-}
-
-/// An owned matrix whose rows start on cache lines, and not a multiple of 4 KiB apart.
-pub struct Sheet {
-    values: Buffer,
-    rows: usize,
-    cols: usize,
-    stride: usize,
-}
-
-impl Sheet {
-    pub fn stale(rows: usize, cols: usize) -> Self {
-        let stride = (cols.div_ceil(16) | 1) * 16;
-        Self { values: Buffer::stale(rows * stride), rows, cols, stride }
-    }
-
-    pub fn view(&self) -> Mat<'_> {
-        Mat::new(&self.values, self.rows, self.stride).col_block(0..self.cols)
-    }
-
-    pub fn view_mut(&mut self) -> MatMut<'_> {
-        MatMut::new(&mut self.values, self.rows, self.stride).block(0..self.rows, 0..self.cols)
-    }
+/// The regularisers that act inside the loop.
+#[derive(Clone, Copy, Default)]
+pub struct Masks<'a> {
+    /// `[B, P]`: factors on the state where it enters the recurrent product.
+    pub state: Option<Mat<'a>>,
+    /// `[N, P]`: zoneout's share of the old hidden state in the new one.
+    pub keep_hidden: Option<Mat<'a>>,
+    /// `[N, H]`: the same for the cell state.
+    pub keep_memory: Option<Mat<'a>>,
 }
 
 /// What a training pass keeps of each token.
+#[derive(Default)]
 pub struct Saved {
     /// `[N, slots * H]`: the cell's activations, which the backward pass turns into the gradients
     /// of the gates' sums.
     pub slots: Sheet,
-    /// `[N, P]`: the hidden state that came in.
-    pub previous: Sheet,
-    /// `[N, H]`: the cell's output before the projection. No rows without one.
-    pub unprojected: Sheet,
+    /// `[N, H]`: the input of a step's second product, if it has one. That is the cell's output
+    /// before a projection, or the state behind a GRU's early reset gate.
+    pub inner: Sheet,
+}
+
+/// The row of an optional matrix, or an empty slice.
+#[inline(always)]
+fn row_of<'a>(matrix: Option<Mat<'a>>, row: usize, cols: &std::ops::Range<usize>) -> &'a [f32] {
+    match matrix {
+        Some(matrix) => &matrix.row(row)[cols.clone()],
+        None => &[],
+    }
 }

@@ -1,0 +1,47 @@
+//! Work space for one matrix.
+
+use super::{Buffer, Mat, MatMut};
+
+/// An owned matrix whose rows start on cache lines, and not a multiple of 4 KiB apart.
+#[derive(Default)]
+pub struct Sheet {
+    values: Buffer,
+    rows: usize,
+    cols: usize,
+}
+
+impl Sheet {
+    pub fn stale(rows: usize, cols: usize) -> Self {
+        let mut sheet = Self::default();
+        sheet.resize(rows, cols);
+        sheet
+    }
+
+    /// Leaves stale values, and allocates only to grow.
+    pub fn resize(&mut self, rows: usize, cols: usize) {
+        (self.rows, self.cols) = (rows, cols);
+        if self.values.len() < rows * self.stride() {
+            self.values = Buffer::stale(rows * self.stride());
+        }
+    }
+
+    fn stride(&self) -> usize {
+        (self.cols.div_ceil(16) | 1) * 16
+    }
+
+    pub fn view(&self) -> Mat<'_> {
+        Mat::new(&self.values[..self.rows * self.stride()], self.rows, self.stride())
+            .col_block(0..self.cols)
+    }
+
+    pub fn view_mut(&mut self) -> MatMut<'_> {
+        let (rows, stride) = (self.rows, self.stride());
+        MatMut::new(&mut self.values[..rows * stride], rows, stride).block(0..rows, 0..self.cols)
+    }
+}
+
+impl std::fmt::Debug for Sheet {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "Sheet({} by {})", self.rows, self.cols)
+    }
+}
