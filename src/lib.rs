@@ -1,5 +1,30 @@
-//! x
+#![doc = include_str!("../README.md")]
+
+pub mod autograd;
+pub mod embedding;
+pub mod nn;
+pub mod packed;
+pub mod param;
+pub mod rnn;
+
 mod error;
+mod files;
 mod kernels;
 mod rng;
+mod tensor;
+
+pub use ndarray;
+
+pub use autograd::{Attention, Tape, Var};
+pub use embedding::{Bags, Embedding, EmbeddingBag};
 pub use error::{Error, Result};
+pub use kernels::{instruction_set, release_buffers};
+pub use nn::{CrossEntropy, Dropout, LayerNorm, Linear, LinearRef, Loss};
+pub use packed::{
+    CattedSequence, Groups, Layout, Offsets, PackedSequence, Padding, Reduction, cat_padded,
+    pack_padded, pad_packed,
+};
+pub use param::{Gradients, Module, Param, Recorded, RowGradient, Weights};
+pub use rng::Rng;
+pub use rnn::{Cell, Rnn, State};
+pub use tensor::Tensor;

@@ -1,0 +1,165 @@
+//! Runs a PyTorch recurrent layer on one padded batch, forward and backward, and can time it.
+//!
+//! The case is a safetensors file with the layer's state dict, `input`, `lengths`, optionally `h0`
+//! and `c0`, and for a backward pass `grad_output` and optionally `grad_h_n` and `grad_c_n`. Its
+//! metadata gives `cell` and `batch_first`. The result has `output`, `h_n`, `c_n` and `grad.*`.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use packrnn::packed::{Packing, Padding};
+use packrnn::rnn::{RnnGradients, RnnOutput};
+use packrnn::{
+    Gradients, Layout, Module, PackedSequence, Rnn, State, Tensor, Weights, pack_padded, pad_packed,
+};
+use safetensors::{Dtype, SafeTensors};
+
+#[derive(Parser)]
+struct Flags {
+    case: PathBuf,
+    result: PathBuf,
+    /// Threads to use; all cores unless given.
+    #[arg(long)]
+    threads: Option<usize>,
+    /// Times this many passes, after three to warm up.
+    #[arg(long)]
+    repeat: Option<usize>,
+}
+
+struct Case {
+    rnn: Rnn,
+    bidirectional: bool,
+    padding: Padding,
+    input: PackedSequence<Tensor>,
+    initial: Option<State>,
+    given: [bool; 2],
+    d_output: Option<PackedSequence<Tensor>>,
+    d_state: Option<State>,
+}
+
+type Pass = (RnnOutput<Packing>, Option<(RnnGradients, Gradients)>);
+
+impl Case {
+    fn read(flags: &Flags) -> Result<Self> {
+        let mut tensors = Weights::read(&flags.case)?;
+        let bytes = std::fs::read(&flags.case)?;
+        let metadata = SafeTensors::read_metadata(&bytes)?.1.metadata().clone().unwrap_or_default();
+        let cell = serde_json::from_value(
+            metadata.get("cell").context("the metadata names no cell")?.as_str().into(),
+        )?;
+        let batch_first = metadata.get("batch_first").is_some_and(|flag| flag == "true");
+        let layout = if batch_first { Layout::BatchFirst } else { Layout::TimeMajor };
+        let lengths = SafeTensors::deserialize(&bytes)?.tensor("lengths")?;
+        ensure!(lengths.dtype() == Dtype::I64, "lengths must be i64, not {}", lengths.dtype());
+        let lengths = lengths
+            .data()
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&bytes| usize::try_from(i64::from_le_bytes(bytes)));
+        let lengths = lengths.collect::<Result<Vec<_>, _>>().context("a length is negative")?;
+
+        let [input, h0, c0, d_output, d_h, d_c] =
+            ["input", "h0", "c0", "grad_output", "grad_h_n", "grad_c_n"]
+                .map(|name| tensors.remove(name));
+        let padded = input.context("the case has no input")?;
+        let input = pack_padded(&padded, &lengths, layout)?;
+        let (rnn, bidirectional) =
+            (Rnn::from_weights(cell, &tensors)?, tensors.get("weight_ih_l0_reverse").is_some());
+        let zeros = rnn.zero_state(lengths.len())?;
+        let state = |hidden: Option<Tensor>, cell: Option<Tensor>| -> Result<_> {
+            if hidden.is_none() && cell.is_none() {
+                return Ok(None);
+            }
+            let hidden = hidden.map_or_else(|| zeros.stacked_hidden(bidirectional), Ok)?;
+            let cell = cell.or_else(|| zeros.stacked_cell(bidirectional).ok());
+            Ok(Some(State::from_stacked(&hidden, cell.as_ref(), bidirectional)?))
+        };
+        Ok(Self {
+            padding: Padding::right(layout).total_length(padded.shape()[usize::from(batch_first)]),
+            given: [h0.is_some(), c0.is_some()],
+            initial: state(h0, c0)?,
+            d_output: d_output.map(|d| pack_padded(&d, &lengths, layout)).transpose()?,
+            d_state: state(d_h, d_c)?,
+            rnn,
+            bidirectional,
+            input,
+        })
+    }
+
+    fn pass(&mut self) -> Result<Pass> {
+        let Some(d_output) = &self.d_output else {
+            return Ok((self.rnn.forward(&self.input, self.initial.as_ref())?, None));
+        };
+        // As after an optimiser step, the weights have to be laid out again.
+        for (_, param) in self.rnn.params_mut() {
+            param.values_mut()?;
+        }
+        let (pass, mut gradients) =
+            (self.rnn.forward_train(&self.input, self.initial.as_ref(), None)?, Gradients::new());
+        let inputs =
+            pass.record.backward(Some(d_output.data()), self.d_state.as_ref(), &mut gradients)?;
+        Ok((pass.output, Some((inputs, gradients))))
+    }
+
+    fn results(&self, (output, backward): Pass) -> Result<Weights> {
+        let mut all = vec![
+            ("output".to_owned(), pad_packed(output.output(), self.padding, 0.0)?),
+            ("h_n".to_owned(), output.state().stacked_hidden(self.bidirectional)?),
+        ];
+        if !output.state().cell().is_empty() {
+            all.push(("c_n".to_owned(), output.state().stacked_cell(self.bidirectional)?));
+        }
+        if let Some((inputs, gradients)) = backward {
+            all.push((
+                "grad.input".to_owned(),
+                pad_packed(&self.input.map(|_| inputs.input)?, self.padding, 0.0)?,
+            ));
+            if self.given[0] {
+                all.push((
+                    "grad.h0".to_owned(),
+                    inputs.initial_state.stacked_hidden(self.bidirectional)?,
+                ));
+            }
+            if self.given[1] {
+                all.push((
+                    "grad.c0".to_owned(),
+                    inputs.initial_state.stacked_cell(self.bidirectional)?,
+                ));
+            }
+            for (name, param) in self.rnn.params() {
+                all.push((
+                    format!("grad.{name}"),
+                    gradients.get(param)?.context("a gradient is missing")?,
+                ));
+            }
+        }
+        Ok(all.into_iter().collect())
+    }
+}
+
+fn run(flags: &Flags) -> Result<()> {
+    packrnn::instruction_set()?;
+    let mut case = Case::read(flags)?;
+    let pass = case.pass()?;
+    case.results(pass)?.write(&flags.result)?;
+    if let Some(repeat) = flags.repeat {
+        let time = |_| {
+            let start = Instant::now();
+            case.pass().map(|_| start.elapsed().as_secs_f64())
+        };
+        let seconds = (0..repeat.saturating_add(3)).map(time).collect::<Result<Vec<_>>>()?;
+        println!("{}", serde_json::json!({ "seconds": seconds[3..] }));
+    }
+    Ok(())
+}
+
+fn main() -> Result<()> {
+    let flags = Flags::parse();
+    rayon::ThreadPoolBuilder::new()
+        .num_threads(flags.threads.unwrap_or(0))
+        .build()?
+        .install(|| run(&flags))
+}

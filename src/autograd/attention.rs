@@ -1,0 +1,242 @@
+//! Attention over ragged memory.
+
+use serde::{Deserialize, Serialize};
+
+use super::tape::Flow;
+use super::{Operand, Tape, Var};
+use crate::error::{check_positive, check_shape, ensure};
+use crate::kernels::elementwise::{add_scaled, dot};
+use crate::kernels::parallel;
+use crate::packed::{Arrangement, Plain, Ragged, RowMap};
+use crate::{CattedSequence, Error, Groups, Linear, Offsets, Result, Rng, Tensor};
+
+/// How a query `q` is compared with a row `m` of the memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Score {
+    /// `q · m` (Luong et al. 2015).
+    Dot,
+    /// `q · K m` (Luong et al. 2015).
+    General,
+    /// `v · tanh(Q q + K m)` (Bahdanau et al. 2015).
+    Additive,
+}
+
+/// Attention of one query for each sequence over that sequence's own tokens. There is no padding, so
+/// there is no mask.
+///
+/// Its parameters are `keys.weight` (K), `query.weight` (Q) and `energy.weight` (v), as far as its [`Score`] has them.
+///
+/// ```
+/// use packrnn::{Attention, Layout, Rng, Tape, autograd::Score, ndarray::{Array2, Array3}};
+///
+/// let attention = Attention::new(Score::General, 4, 6, &mut Rng::new(1))?;
+/// let mut tape = Tape::inference();
+/// let encoded = tape.pack_padded(&Array3::<f32>::ones((2, 5, 6)), &[5, 2], Layout::BatchFirst)?;
+/// let memory = tape.memory(&attention, &encoded)?;
+/// let attended = tape.attend(&attention, &memory, &Array2::<f32>::ones((2, 4)))?;
+/// assert_eq!(attended.context().shape(), [2, 6]);
+/// assert_eq!(attended.weights().lengths(), [5, 2]);
+/// # Ok::<(), packrnn::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Attention {
+    query_size: usize,
+    memory_size: usize,
+    keys: Option<Linear>,
+    query: Option<Linear>,
+    energy: Option<Linear>,
+}
+
+crate::impl_module!(Attention { keys, query, energy });
+
+impl Attention {
+    /// A layer for queries and memory rows of these widths.
+    ///
+    /// # Errors
+    /// If a size is zero, or the sizes differ for [`Score::Dot`].
+    pub fn new(score: Score, query_size: usize, memory_size: usize, rng: &mut Rng) -> Result<Self> {
+        check_positive("attention: query_size", query_size)?;
+        let fits = score != Score::Dot || query_size == memory_size;
+        ensure(
+            fits,
+            "dot attention: memory_size",
+            format_args!("the query_size {query_size}"),
+            memory_size,
+        )?;
+        let mut layer = |used: bool, inputs, outputs| {
+            used.then(|| Linear::new(inputs, outputs, rng).map(Linear::without_bias)).transpose()
+        };
+        Ok(Self {
+            query_size,
+            memory_size,
+            keys: layer(score != Score::Dot, memory_size, query_size)?,
+            query: layer(score == Score::Additive, query_size, query_size)?,
+            energy: layer(score == Score::Additive, query_size, 1)?,
+        })
+    }
+}
+
+/// Encoded sequences made ready for [`Tape::attend`].
+#[derive(Clone, Debug)]
+pub struct Memory {
+    keys: Var,
+    values: Var,
+    /// For each query, the rows that it sees.
+    seen: Groups,
+}
+
+impl Memory {
+    /// The memory of the given sequences, in that order and as often as they are named: for a batch
+    /// that shrinks, or for a beam. No vector is copied.
+    ///
+    /// # Errors
+    /// If an index is not below the count of sequences.
+    pub fn select(&self, indices: &[usize]) -> Result<Self> {
+        let places = RowMap::select(self.seen.offsets(), indices)?;
+        let rows = places.rows.iter().map(|&place| self.seen.rows()[place]).collect();
+        Ok(Self {
+            seen: Groups::new(places.target().clone(), rows, self.seen.source_rows()),
+            ..self.clone()
+        })
+    }
+}
+
+/// What [`Tape::attend`] gives.
+#[derive(Clone, Debug)]
+pub struct Attended {
+    context: Var,
+    weights: CattedSequence<Var>,
+}
+
+impl Attended {
+    /// `[B, memory_size]`: each sequence's weighted mean, or zeros for an empty one.
+    pub fn context(&self) -> &Var {
+        &self.context
+    }
+
+    /// The weight of each token. A sequence's sum to 1.
+    pub fn weights(&self) -> &CattedSequence<Var> {
+        &self.weights
+    }
+}
+
+impl Tape {
+    /// Prepares a ragged batch of `[N, memory_size]` rows, once for all the steps that attend to it.
+    pub fn memory(
+        &mut self,
+        attention: &Attention,
+        encoded: &impl Operand<Form: Arrangement>,
+    ) -> Result<Memory> {
+        let (values, seen) = (self.take("memory", encoded)?, Groups::by_sequence(encoded.form())?);
+        check_shape("memory", values.shape(), &[seen.source_rows(), attention.memory_size])?;
+        let keys = attention
+            .keys
+            .as_ref()
+            .map_or(Ok(values.clone()), |keys| self.linear(keys, &values))?;
+        Ok(Memory { keys, values, seen })
+    }
+
+    /// Attends with `query`, `[B, query_size]`: one row for each sequence of the memory.
+    pub fn attend(
+        &mut self,
+        attention: &Attention,
+        memory: &Memory,
+        query: &impl Operand<Form = Plain>,
+    ) -> Result<Attended> {
+        let (query, keys, seen) =
+            (self.take("attend", query)?, self.take("attend", &memory.keys)?, &memory.seen);
+        check_shape("attend: query", query.shape(), &[seen.count(), attention.query_size])?;
+        if keys.shape()[1] != attention.query_size {
+            return Err(Error::shape(
+                "attend: the memory's keys",
+                format!("[N, {}]", attention.query_size),
+                keys.shape(),
+            ));
+        }
+        let scores = match attention.query.as_ref().zip(attention.energy.as_ref()) {
+            None => self.dots(seen, keys, query)?,
+            Some((projection, energy)) => {
+                let projected = self.linear(projection, &query)?;
+                let (own, keys) = (
+                    self.repeat(&projected, seen.offsets())?,
+                    self.select_rows(&keys, seen.rows())?,
+                );
+                let sums = self.add(own.data(), &keys)?;
+                let hidden = self.tanh(&sums)?;
+                let scores = self.linear(energy, &hidden)?;
+                self.reshape(&scores, &[seen.rows().len()])?
+            }
+        };
+        let weights =
+            self.softmax_over_time(&Ragged::<_, Offsets>::trusted(scores, seen.offsets().clone()))?;
+        Ok(Attended {
+            context: self.mixtures(seen, memory.values.clone(), weights.data().clone())?,
+            weights,
+        })
+    }
+
+    /// Each query's dot product with each row of `table` that it sees.
+    fn dots(&mut self, seen: &Groups, table: Var, queries: Var) -> Result<Var> {
+        let (output, seen) = (dots(seen, &table.tensor, &queries.tensor)?, seen.clone());
+        Ok(self.record(
+            table.wants_gradient() || queries.wants_gradient(),
+            output,
+            move |d, flow| {
+                flow.add(queries.source, || {
+                    seen.weighted_sums(table.tensor.matrix(1)?, d.values()?)
+                })?;
+                scatter(flow, &seen, &table, &d, &queries.tensor)
+            },
+        ))
+    }
+
+    /// Each query's weighted sum of the rows of `table` that it sees.
+    fn mixtures(&mut self, seen: &Groups, table: Var, weights: Var) -> Result<Var> {
+        let (output, seen) =
+            (seen.weighted_sums(table.tensor.matrix(1)?, weights.tensor.values()?)?, seen.clone());
+        Ok(self.record(
+            table.wants_gradient() || weights.wants_gradient(),
+            output,
+            move |d, flow| {
+                flow.add(weights.source, || dots(&seen, &table.tensor, &d))?;
+                scatter(flow, &seen, &table, &weights.tensor, &d)
+            },
+        ))
+    }
+}
+
+fn dots(seen: &Groups, table: &Tensor, queries: &Tensor) -> Result<Tensor> {
+    let (table, queries, owners) = (table.matrix(1)?, queries.matrix(1)?, seen.offsets().owners());
+    Tensor::build_matrix(&[owners.len()], 1, |out| {
+        parallel::for_row_blocks(out, table.cols(), |places, mut block| {
+            for (local, place) in places.enumerate() {
+                block.row(local)[0] =
+                    dot(table.row(seen.rows()[place]), queries.row(owners[place]));
+            }
+        })
+    })
+}
+
+/// Adds each query's vector, times its weight for a row, to that row of the table's gradient.
+fn scatter(
+    flow: &mut Flow,
+    seen: &Groups,
+    table: &Var,
+    weights: &Tensor,
+    vectors: &Tensor,
+) -> Result<()> {
+    let (weights, vectors, owners) =
+        (weights.values()?, vectors.matrix(1)?, seen.offsets().owners());
+    let users = Groups::by_owner(seen.rows(), seen.source_rows())?;
+    flow.add_in_place(table.source, table.shape(), |sum| {
+        parallel::for_rows(sum.matrix_mut(1)?, |row, out| {
+            users
+                .members(row)
+                .iter()
+                .for_each(|&place| add_scaled(out, weights[place], vectors.row(owners[place])))
+        });
+        Ok(())
+    })
+}

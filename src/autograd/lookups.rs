@@ -1,0 +1,89 @@
+//! Embeddings and bags on the tape.
+
+use super::{Operand, Tape, Var};
+use crate::embedding::EmbeddingConfig;
+use crate::packed::{Form, Ids, Like, Plain, check_same_rows};
+use crate::{Bags, Embedding, EmbeddingBag, Recorded, Reduction, Result};
+
+impl Tape {
+    /// From ids, `[..]`, to their rows, `[.., E]`, with masked dropout if this tape has dropout on.
+    pub fn embed<I: Ids + ?Sized>(
+        &mut self,
+        embedding: &Embedding,
+        ids: &I,
+    ) -> Result<Like<I, Var>> {
+        self.lookup(embedding.config(), embedding.weight(), ids)
+    }
+
+    /// As [`Self::embed`], with any `[V, E]` value as the table: PyTorch's `F.embedding`.
+    pub fn lookup<I: Ids + ?Sized>(
+        &mut self,
+        config: &EmbeddingConfig,
+        table: &impl Operand<Form = Plain>,
+        ids: &I,
+    ) -> Result<Like<I, Var>> {
+        let table = self.take("lookup", table)?;
+        let Recorded { output, record } =
+            config.lookup_train(&table.tensor, ids, self.rng.as_mut())?;
+        let source = table.source;
+        Ok(ids.form().wrap(self.record(table.wants_gradient(), output, move |d, flow| {
+            flow.add_rows(source, &record.table_shape(), || record.backward(&d))
+        })))
+    }
+
+    /// `[V, E]`: the gradient of a lookup's table, given that of its output, as an operation that can
+    /// itself be differentiated. It is the second-order pass of Chainer's `embed_id`. Dropout is off.
+    pub fn lookup_gradient<I: Ids + ?Sized>(
+        &mut self,
+        config: &EmbeddingConfig,
+        ids: &I,
+        d_output: &impl Operand,
+    ) -> Result<Var> {
+        check_same_rows("lookup_gradient", ids.form().sequences(), d_output.form().sequences())?;
+        let (input, picks) = (self.take("lookup_gradient", d_output)?, config.pick(ids, None)?);
+        let output = picks.backward(&input.tensor)?.to_dense(&picks.table_shape())?;
+        Ok(self.record_unary(&input, output, move |d| picks.second_order(&d)))
+    }
+
+    /// `[B, E]`: one pooled row for each bag. `per_sample_weights` have the shape of the ids, and need sum mode.
+    pub fn embed_bags<I: Ids + ?Sized>(
+        &mut self,
+        layer: &EmbeddingBag,
+        bags: &Bags<I>,
+        per_sample_weights: Option<&Var>,
+    ) -> Result<Var> {
+        let embedding = layer.embedding();
+        self.lookup_bags(
+            embedding.config(),
+            embedding.weight(),
+            bags,
+            layer.mode(),
+            per_sample_weights,
+        )
+    }
+
+    /// As [`Self::embed_bags`], with any `[V, E]` value as the table: PyTorch's `F.embedding_bag`.
+    pub fn lookup_bags<I: Ids + ?Sized>(
+        &mut self,
+        config: &EmbeddingConfig,
+        table: &impl Operand<Form = Plain>,
+        bags: &Bags<I>,
+        mode: Reduction,
+        per_sample_weights: Option<&Var>,
+    ) -> Result<Var> {
+        let table = self.take("bags", table)?;
+        let weights = per_sample_weights.map(|weights| self.take("bags", weights)).transpose()?;
+        let values = weights.as_ref().map(|weights| weights.tensor.clone());
+        let Recorded { output, record } =
+            config.bag_train(&table.tensor, bags, mode, values, self.rng.as_mut())?;
+        let weights = weights.filter(Var::wants_gradient).map(|weights| weights.source);
+        let (source, shape) = (table.source, table.shape().to_vec());
+        Ok(self.record(table.wants_gradient() || weights.is_some(), output, move |d, flow| {
+            flow.add_rows(source, &shape, || record.table_gradient(&d))?;
+            let Some(weights) = weights else { return Ok(()) };
+            record
+                .weights_gradient(&d)?
+                .map_or(Ok(()), |d_weights| flow.add(weights, || Ok(d_weights)))
+        }))
+    }
+}

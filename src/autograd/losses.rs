@@ -1,0 +1,139 @@
+//! Losses on the tape.
+
+use super::arithmetic::{Partial, chain};
+use super::{Operand, Tape, Var};
+use crate::error::check_shape;
+use crate::nn::{Targets, Total};
+use crate::packed::{Form, Ids, Sequences};
+use crate::{CrossEntropy, Error, LinearRef, Loss, Recorded, Result};
+
+fn logistic(x: f32) -> f32 {
+    (1.0 + (-x).exp()).recip()
+}
+
+/// The target of an element-wise loss has the shape of the prediction, or is a single `f32`.
+impl Tape {
+    /// Totals losses that you have computed, one in each element. With [`Loss::Sum`] or
+    /// [`Loss::Mean`] it is also the sum or mean of all the elements of any value.
+    pub fn loss(&mut self, losses: &impl Operand, total: Loss) -> Result<Var> {
+        self.total(&self.take("loss", losses)?, losses.form().sequences(), total)
+    }
+
+    fn total(
+        &mut self,
+        losses: &Var,
+        sequences: Option<&dyn Sequences>,
+        total: Loss,
+    ) -> Result<Var> {
+        let total = Total::new(total, losses.shape(), sequences, losses.tensor.len() as f64)?;
+        Ok(self.record_unary(losses, total.forward(&losses.tensor)?, move |d| total.backward(&d)))
+    }
+
+    /// The cross-entropy of `logits`, `[.., classes]`, against `targets`, `[..]`. Unlike in PyTorch
+    /// the classes are always the last axis.
+    pub fn cross_entropy<T: Ids + ?Sized>(
+        &mut self,
+        logits: &impl Operand,
+        targets: &T,
+        options: impl Into<CrossEntropy>,
+    ) -> Result<Var> {
+        let input = self.take("cross_entropy", logits)?;
+        let targets =
+            Targets::new(options.into(), targets, input.shape(), logits.form().sequences())?;
+        let (output, kept) = (targets.forward(&input.tensor)?, input.tensor.clone());
+        Ok(self.record_unary(&input, output, move |d| targets.backward(kept, &d)))
+    }
+
+    /// [`Self::linear`] and [`Self::cross_entropy`] in one, which never holds all the logits.
+    pub fn linear_cross_entropy<'a, T: Ids + ?Sized>(
+        &mut self,
+        layer: impl Into<LinearRef<'a>>,
+        x: &impl Operand,
+        targets: &T,
+        options: impl Into<CrossEntropy>,
+    ) -> Result<Var> {
+        let (layer, input) = (layer.into(), self.take("linear_cross_entropy", x)?);
+        let prepared = layer.prepare(input.tensor.clone(), x.form(), targets, options.into())?;
+        if !self.is_recording() {
+            return Ok(self.record(false, prepared.forward()?, |_, _| Ok(())));
+        }
+        let (Recorded { output, record }, source) = (prepared.forward_train()?, input.source);
+        Ok(self.record(true, output, move |d, flow| {
+            let d_input = record.backward(&d, flow.gradients)?;
+            flow.add(source, || Ok(d_input))
+        }))
+    }
+
+    /// `(prediction - target)²`, as PyTorch's `mse_loss`.
+    pub fn squared_error(
+        &mut self,
+        prediction: &impl Operand,
+        target: &impl Operand,
+        total: Loss,
+    ) -> Result<Var> {
+        let partials: [Partial; 2] = [
+            |d, x, t| chain(d, x, t, |x, t| 2.0 * (x - t)),
+            |d, x, t| chain(d, x, t, |x, t| 2.0 * (t - x)),
+        ];
+        let losses =
+            self.compare("squared_error", prediction, target, |x, t| (x - t) * (x - t), partials)?;
+        self.total(&losses, prediction.form().sequences().or(target.form().sequences()), total)
+    }
+
+    /// The binary cross-entropy of `logits` against probabilities, as PyTorch's `binary_cross_entropy_with_logits`.
+    pub fn binary_cross_entropy(
+        &mut self,
+        logits: &impl Operand,
+        target: &impl Operand,
+        total: Loss,
+    ) -> Result<Var> {
+        let loss = |x: f32, t: f32| x.max(0.0) - x * t + (-x.abs()).exp().ln_1p();
+        let partials: [Partial; 2] =
+            [|d, x, t| chain(d, x, t, |x, t| logistic(x) - t), |d, x, t| chain(d, x, t, |x, _| -x)];
+        let losses = self.compare("binary_cross_entropy", logits, target, loss, partials)?;
+        self.total(&losses, logits.form().sequences().or(target.form().sequences()), total)
+    }
+
+    /// The Kullback-Leibler divergence of `log_probabilities` from the probabilities `target`, both
+    /// `[.., classes]`. A token's loss is the sum over its classes, so the mean is PyTorch's `batchmean`.
+    pub fn kl_divergence(
+        &mut self,
+        log_probabilities: &impl Operand,
+        target: &impl Operand,
+        total: Loss,
+    ) -> Result<Var> {
+        let term = |x: f32, t: f32| if t == 0.0 { 0.0 } else { t * (t.ln() - x) };
+        let partials: [Partial; 2] = [
+            |d, x, t| chain(d, x, t, |_, t| -t),
+            |d, x, t| chain(d, x, t, |x, t| if t == 0.0 { 0.0 } else { t.ln() + 1.0 - x }),
+        ];
+        let terms = self.compare("kl_divergence", log_probabilities, target, term, partials)?;
+        let sequences = log_probabilities.form().sequences().or(target.form().sequences());
+        if terms.shape().len() <= usize::from(sequences.is_some()) {
+            return Err(Error::shape("kl_divergence", "[.., classes]", terms.shape()));
+        }
+        let losses = self.sum(&terms, terms.shape().len() - 1)?;
+        self.total(&losses, sequences, total)
+    }
+
+    /// Refuses the broadcast of `[B, 1]` against `[B]`, which would quietly train on nonsense.
+    fn compare(
+        &mut self,
+        operation: &str,
+        prediction: &impl Operand,
+        target: &impl Operand,
+        loss: impl Fn(f32, f32) -> f32 + Sync,
+        partials: [Partial; 2],
+    ) -> Result<Var> {
+        let (own, wanted) = (prediction.var(), target.var());
+        crate::packed::check_same_rows(
+            operation,
+            prediction.form().sequences(),
+            target.form().sequences(),
+        )?;
+        if !wanted.shape().is_empty() {
+            check_shape(format_args!("{operation}: target"), wanted.shape(), own.shape())?;
+        }
+        self.broadcast(operation, &own, &wanted, loss, partials)
+    }
+}

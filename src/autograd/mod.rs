@@ -1,0 +1,37 @@
+//! The tape: write the forward pass, and it gives the gradients.
+//!
+//! Operations are methods of a [`Tape`]. Each takes any [`Operand`]: a [`Var`] from that tape, a
+//! [`Param`](crate::Param), constant data, or a ragged batch of values or data. A ragged operand
+//! gives a ragged result with the same packing. Its axis 0 counts tokens, so only the operations on
+//! sequences may change that axis.
+//!
+//! ```
+//! use packrnn::{Loss, Param, Tape, ndarray::array};
+//!
+//! let weight = Param::new(array![1.0, 2.0]);
+//! let mut tape = Tape::recording();
+//! let scaled = tape.mul(&weight, &array![3.0, 4.0])?;
+//! let loss = tape.squared_error(&scaled, &0.0, Loss::Sum)?;
+//! let gradients = tape.backward(&loss)?;
+//! assert_eq!(gradients.get(&weight)?.unwrap().values()?, [18.0, 64.0]);
+//! # Ok::<(), packrnn::Error>(())
+//! ```
+
+mod arithmetic;
+mod attention;
+mod axes;
+mod broadcast;
+mod check;
+mod layers;
+mod lookups;
+mod losses;
+mod products;
+mod sequences;
+mod shapes;
+mod tape;
+mod var;
+
+pub use attention::{Attended, Attention, Memory, Score};
+pub use check::GradientCheck;
+pub use tape::Tape;
+pub use var::{Operand, Var};

@@ -1,0 +1,238 @@
+//! Operations on the sequences of ragged batches, and reductions over groups of rows.
+
+use super::{Operand, Tape, Var};
+use crate::error::check_shape;
+use crate::packed::{
+    Arrangement, Form, Ids, Packing, Padding, Plain, Ragged, RowMap, check_same_rows,
+};
+use crate::{
+    CattedSequence, Error, Groups, Offsets, PackedSequence, Recorded, Reduction, Result, Tensor,
+};
+
+/// Each of these does what the function or the method of [`Ragged`] with the same name does.
+impl Tape {
+    pub(super) fn move_rows<L: Form>(
+        &mut self,
+        operation: &str,
+        x: &impl Operand,
+        map: &RowMap<L>,
+    ) -> Result<L::Of<Var>> {
+        let (input, plain) = (self.take(operation, x)?, map.untyped());
+        let output = plain.forward(&input.tensor)?;
+        Ok(map.target().wrap(self.record_unary(&input, output, move |d| plain.backward(&d))))
+    }
+
+    /// Packs a padded batch. The padding's gradient is exactly zero.
+    pub fn pack_padded(
+        &mut self,
+        padded: &impl Operand<Form = Plain>,
+        lengths: &[usize],
+        padding: impl Into<Padding>,
+    ) -> Result<PackedSequence<Var>> {
+        let padded = padded.var();
+        self.move_rows(
+            "pack_padded",
+            &padded,
+            &RowMap::<Packing>::unpad(padded.shape(), lengths, padding)?,
+        )
+    }
+
+    /// Lays the sequences of a padded batch end to end.
+    pub fn cat_padded(
+        &mut self,
+        padded: &impl Operand<Form = Plain>,
+        lengths: &[usize],
+        padding: impl Into<Padding>,
+    ) -> Result<CattedSequence<Var>> {
+        let padded = padded.var();
+        self.move_rows(
+            "cat_padded",
+            &padded,
+            &RowMap::<Offsets>::unpad(padded.shape(), lengths, padding)?,
+        )
+    }
+
+    /// Pads a ragged batch with `value`.
+    pub fn pad_packed(
+        &mut self,
+        x: &impl Operand<Form: Arrangement>,
+        padding: impl Into<Padding>,
+        value: f32,
+    ) -> Result<Var> {
+        let (input, map) = (self.take("pad_packed", x)?, RowMap::pad(x.form(), padding)?);
+        let output = crate::packed::HostData::gather(&input.tensor, &map, Some(value))?;
+        Ok(self.record_unary(&input, output, move |d| map.backward(&d)))
+    }
+
+    /// The same sequences in another arrangement.
+    pub fn convert<M: Arrangement>(
+        &mut self,
+        x: &impl Operand<Form: Arrangement>,
+    ) -> Result<Ragged<Var, M>> {
+        self.rearrange("convert", x, &RowMap::convert(x.form())?)
+    }
+
+    fn rearrange<L: Arrangement>(
+        &mut self,
+        operation: &str,
+        x: &impl Operand,
+        map: &RowMap<L>,
+    ) -> Result<Ragged<Var, L>> {
+        Ok(map.ragged(self.move_rows(operation, x, &map.untyped())?))
+    }
+
+    /// `[B, ..]`: each sequence's first row.
+    pub fn first(&mut self, x: &impl Operand<Form: Arrangement>) -> Result<Var> {
+        self.move_rows("first", x, &RowMap::first(x.form()))
+    }
+
+    /// `[B, ..]`: each sequence's last row.
+    pub fn last(&mut self, x: &impl Operand<Form: Arrangement>) -> Result<Var> {
+        self.move_rows("last", x, &RowMap::last(x.form()))
+    }
+
+    /// From `[B, ..]` to a copy of its sequence's row for every token of `onto`.
+    pub fn repeat<L: Arrangement>(
+        &mut self,
+        x: &impl Operand<Form = Plain>,
+        onto: &L,
+    ) -> Result<Ragged<Var, L>> {
+        self.rearrange("repeat", x, &RowMap::repeat(onto))
+    }
+
+    /// Each sequence backwards.
+    pub fn reverse<L: Arrangement>(
+        &mut self,
+        x: &impl Operand<Form = L>,
+    ) -> Result<Ragged<Var, L>> {
+        self.rearrange("reverse", x, &RowMap::reverse(x.form()))
+    }
+
+    /// Each sequence moved `shift` steps later, wrapping round.
+    pub fn roll<L: Arrangement>(
+        &mut self,
+        x: &impl Operand<Form = L>,
+        shift: isize,
+    ) -> Result<Ragged<Var, L>> {
+        self.rearrange("roll", x, &RowMap::roll(x.form(), shift))
+    }
+
+    /// The first `most` steps of each sequence.
+    pub fn truncate<L: Arrangement>(
+        &mut self,
+        x: &impl Operand<Form = L>,
+        most: usize,
+    ) -> Result<Ragged<Var, L>> {
+        self.rearrange("truncate", x, &RowMap::truncate(x.form(), most)?)
+    }
+
+    /// Each sequence without its first `front` and last `back` steps.
+    pub fn trim<L: Arrangement>(
+        &mut self,
+        x: &impl Operand<Form = L>,
+        front: usize,
+        back: usize,
+    ) -> Result<Ragged<Var, L>> {
+        self.rearrange("trim", x, &RowMap::trim(x.form(), front, back)?)
+    }
+
+    /// The given sequences.
+    pub fn select<L: Arrangement>(
+        &mut self,
+        x: &impl Operand<Form = L>,
+        indices: &[usize],
+    ) -> Result<Ragged<Var, L>> {
+        self.rearrange("select", x, &RowMap::select(x.form(), indices)?)
+    }
+
+    /// Consecutive shards of `counts` sequences each.
+    pub fn split<L: Arrangement>(
+        &mut self,
+        x: &impl Operand<Form = L>,
+        counts: &[usize],
+    ) -> Result<Vec<Ragged<Var, L>>> {
+        RowMap::split(x.form(), counts)?.iter().map(|map| self.rearrange("split", x, map)).collect()
+    }
+
+    /// The sequences of all `parts` in one batch.
+    pub fn join<L: Arrangement>(
+        &mut self,
+        parts: &[&impl Operand<Form = L>],
+    ) -> Result<Ragged<Var, L>> {
+        let map = RowMap::join(&parts.iter().map(|part| part.form()).collect::<Vec<_>>())?;
+        let vars = parts.iter().map(|part| self.take("join", *part)).collect::<Result<Vec<_>>>()?;
+        let rows = self.join_vars(&vars, 0)?;
+        self.rearrange("join", &rows, &map)
+    }
+
+    /// From `[N, ..]` to `[groups, ..]`: a scatter or segment reduction.
+    pub fn reduce(
+        &mut self,
+        x: &impl Operand,
+        groups: &Groups,
+        reduction: Reduction,
+    ) -> Result<Var> {
+        let input = self.take("reduce", x)?;
+        let Recorded { output, record } = groups.reduce_train(&input.tensor, reduction)?;
+        Ok(self.record_unary(&input, output, move |d| record.backward(&d)))
+    }
+
+    /// `[B, ..]`: each sequence reduced over time.
+    pub fn pool(
+        &mut self,
+        x: &impl Operand<Form: Arrangement>,
+        reduction: Reduction,
+    ) -> Result<Var> {
+        self.reduce(x, &Groups::by_sequence(x.form())?, reduction)
+    }
+
+    /// Pools word pieces into words. See [`Groups::by_word`].
+    pub fn pool_words<W: Ids, L: Arrangement>(
+        &mut self,
+        x: &impl Operand<Form = L>,
+        words: &Ragged<W, L>,
+        reduction: Reduction,
+    ) -> Result<Ragged<Var, L>> {
+        check_same_rows("pool_words", Some(x.form()), Some(words.arrangement()))?;
+        let groups = Groups::by_word(words)?;
+        Ragged::new(self.reduce(x, groups.data(), reduction)?, groups.arrangement().clone())
+    }
+
+    /// Softmax over the steps of each sequence, for each feature.
+    pub fn softmax_over_time<L: Arrangement>(
+        &mut self,
+        x: &impl Operand<Form = L>,
+    ) -> Result<Ragged<Var, L>> {
+        let input = self.take("softmax_over_time", x)?;
+        let (groups, repeat) = (Groups::by_sequence(x.form())?, RowMap::repeat(x.form()).untyped());
+        let spread = move |x: &Tensor, reduction| repeat.forward(&groups.reduce(x, reduction)?);
+        let powers =
+            spread(&input.tensor, Reduction::Max)?.zip(&input.tensor, |max, x| (x - max).exp())?;
+        let y = spread(&powers, Reduction::Sum)?.zip(&powers, |sum, power| power / sum)?;
+        let output = self.record_unary(&input, y.clone(), move |d| {
+            let mean = spread(&d.clone().zip(&y, |d, y| d * y)?, Reduction::Sum)?;
+            d.zip(&mean, |d, mean| d - mean)?.zip(&y, |d, y| d * y)
+        });
+        Ok(Ragged::trusted(output, x.form().clone()))
+    }
+
+    /// `[live, ..]`: the rows of one step of a pack, longest sequence first, for a loop of your own.
+    pub fn time_step(&mut self, x: &impl Operand<Form = Packing>, step: usize) -> Result<Var> {
+        match x.form().step_offsets().get(step..=step.saturating_add(1)) {
+            Some(&[start, end]) => self.slice(&x.var(), 0, start..end),
+            _ => Err(Error::invalid(
+                "time_step",
+                format!("a step below {}", x.form().batch_sizes().len()),
+                step,
+            )),
+        }
+    }
+
+    /// The pack whose [`Self::time_step`]s are `steps`.
+    pub fn pack_steps(&mut self, steps: &[Var], packing: &Packing) -> Result<PackedSequence<Var>> {
+        let rows: Vec<_> =
+            steps.iter().map(|step| step.shape().first().copied().unwrap_or(0)).collect();
+        check_shape("pack_steps: the rows of each step", &rows, packing.batch_sizes())?;
+        Ragged::new(self.concatenate(&steps.iter().collect::<Vec<_>>(), 0)?, packing.clone())
+    }
+}

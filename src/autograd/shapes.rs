@@ -1,0 +1,191 @@
+//! Operations that move elements about.
+
+use std::ops::{Bound, RangeBounds};
+
+use super::{Operand, Tape, Var};
+use crate::error::{check_shape, ensure};
+use crate::packed::{Batch, Form, Ids, Like, Plain, RowMap, check_ids, check_same_rows};
+use crate::tensor::{check_axis, fold, with_axis};
+use crate::{Error, Result, Tensor};
+
+/// Checks that `axis` exists, and is not the token axis of a ragged batch.
+pub(super) fn check_free_axis(
+    operation: &str,
+    x: &impl Batch,
+    shape: &[usize],
+    axis: usize,
+) -> Result<()> {
+    check_axis(operation, shape, axis)?;
+    let expected =
+        "an axis above 0, which counts a ragged batch's tokens (see the operations on sequences)";
+    ensure(
+        axis > 0 || x.form().sequences().is_none(),
+        operation,
+        expected,
+        format_args!("axis 0 of {shape:?}"),
+    )
+}
+
+pub(super) fn swap_axes(x: &Tensor, a: usize, b: usize) -> Result<Tensor> {
+    if a == b {
+        return Ok(x.clone());
+    }
+    let mut view = x.view()?;
+    view.swap_axes(a, b);
+    Ok(Tensor::copy_of(&view))
+}
+
+impl Tape {
+    /// The same elements in another shape.
+    pub fn reshape<X: Operand>(&mut self, x: &X, shape: &[usize]) -> Result<Like<X, Var>> {
+        let input = self.take("reshape", x)?;
+        let old = input.shape().to_vec();
+        if x.form().sequences().is_some() && shape.first() != old.first() {
+            return Err(Error::shape(
+                "reshape",
+                format!("that keeps the tokens of the ragged {old:?}"),
+                shape,
+            ));
+        }
+        Ok(x.form().wrap(
+            self.record_unary(&input, input.tensor.reshape(shape)?, move |d| d.reshape(&old)),
+        ))
+    }
+
+    /// Swaps two axes.
+    pub fn transpose<X: Operand>(&mut self, x: &X, a: usize, b: usize) -> Result<Like<X, Var>> {
+        let input = self.take("transpose", x)?;
+        [a, b]
+            .into_iter()
+            .try_for_each(|axis| check_free_axis("transpose", x, input.shape(), axis))?;
+        Ok(x.form().wrap(
+            self.record_unary(&input, swap_axes(&input.tensor, a, b)?, move |d| {
+                swap_axes(&d, a, b)
+            }),
+        ))
+    }
+
+    /// A range of one axis.
+    pub fn slice<X: Operand>(
+        &mut self,
+        x: &X,
+        axis: usize,
+        range: impl RangeBounds<usize>,
+    ) -> Result<Like<X, Var>> {
+        let input = self.take("slice", x)?;
+        let (shape, source) = (input.shape().to_vec(), input.source);
+        check_free_axis("slice", x, &shape, axis)?;
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(before) => before.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(last) => last.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => shape[axis],
+        };
+        let expected = format_args!("a range within axis {axis} of {shape:?}");
+        ensure(
+            start <= end && end <= shape[axis],
+            "slice",
+            expected,
+            format_args!("{start}..{end}"),
+        )?;
+        if end - start == shape[axis] {
+            return Ok(x.form().wrap(input));
+        }
+        let (outer, inner) = (fold(&shape, axis).0, fold(&shape, axis + 1).1);
+        Ok(x.form().wrap(self.record(
+            input.wants_gradient(),
+            input.tensor.slice(axis, start..end)?,
+            move |d, flow| {
+                flow.add_in_place(source, &shape, |sum| {
+                    sum.matrix_mut(axis)?
+                        .block(0..outer, start * inner..end * inner)
+                        .combine(d.matrix(axis)?, |sum, d| sum + d);
+                    Ok(())
+                })
+            },
+        )))
+    }
+
+    /// Joins `parts` along an axis that they have.
+    pub fn concatenate<X: Operand>(&mut self, parts: &[&X], axis: usize) -> Result<Like<X, Var>> {
+        let (first, vars) = self.take_parts("concatenate", parts)?;
+        check_free_axis("concatenate", first, vars[0].shape(), axis)?;
+        Ok(first.form().wrap(self.join_vars(&vars, axis)?))
+    }
+
+    /// Joins `parts` of one shape along a new axis.
+    pub fn stack<X: Operand>(&mut self, parts: &[&X], axis: usize) -> Result<Like<X, Var>> {
+        let (first, vars) = self.take_parts("stack", parts)?;
+        let mut shape = vars[0].shape().to_vec();
+        vars.iter().try_for_each(|var| check_shape("stack", var.shape(), &shape))?;
+        shape.insert(axis.min(shape.len()), 1);
+        check_free_axis("stack", first, &shape, axis)?;
+        let vars = vars.iter().map(|var| self.reshape(var, &shape)).collect::<Result<Vec<_>>>()?;
+        Ok(first.form().wrap(self.join_vars(&vars, axis)?))
+    }
+
+    fn take_parts<'a, X: Operand>(
+        &self,
+        operation: &str,
+        parts: &[&'a X],
+    ) -> Result<(&'a X, Vec<Var>)> {
+        let first =
+            *parts.first().ok_or_else(|| Error::invalid(operation, "at least one part", "none"))?;
+        let take = |part: &&X| {
+            check_same_rows(operation, first.form().sequences(), part.form().sequences())?;
+            self.take(operation, *part)
+        };
+        Ok((first, parts.iter().map(take).collect::<Result<_>>()?))
+    }
+
+    pub(super) fn join_vars(&mut self, parts: &[Var], axis: usize) -> Result<Var> {
+        let output = Tensor::concatenate(&parts.iter().map(Var::value).collect::<Vec<_>>(), axis)?;
+        let pieces: Vec<_> = parts.iter().map(|part| (part.source, part.shape()[axis])).collect();
+        Ok(self.record(parts.iter().any(Var::wants_gradient), output, move |d, flow| {
+            let mut end = 0;
+            pieces.into_iter().try_for_each(|(source, len)| {
+                end += len;
+                flow.add(source, || d.slice(axis, end - len..end))
+            })
+        }))
+    }
+
+    /// Picks elements along `axis`, as `torch.gather`: for axis 1, `out[i, j] = x[i, index[i, j]]`.
+    /// `index` has the shape of `x` on every other axis.
+    pub fn gather<X: Operand, I: Ids + ?Sized>(
+        &mut self,
+        x: &X,
+        axis: usize,
+        index: &I,
+    ) -> Result<Like<X, Var>> {
+        let (input, shape) = (self.take("gather", x)?, index.id_shape());
+        check_free_axis("gather", x, input.shape(), axis)?;
+        check_same_rows("gather", x.form().sequences(), index.form().sequences())?;
+        let (picks, size) = (shape.get(axis).copied().unwrap_or(1), input.shape()[axis]);
+        check_shape("gather: index", &shape, &with_axis(input.shape(), axis, picks))?;
+        let inner = fold(&shape, axis + 1).1;
+        let element =
+            |(at, pick): (usize, usize)| (at / (picks * inner) * size + pick) * inner + at % inner;
+        let rows = check_ids("gather: index", index, size, |_| false)?
+            .into_iter()
+            .enumerate()
+            .map(element);
+        let map = RowMap::new(input.shape(), &shape, rows.collect(), Plain);
+        Ok(x.form().wrap(self.move_rows("gather", &input, &map)?))
+    }
+
+    /// The given rows of `x`, in that order and as often as they are named: `x[indices]`.
+    pub fn select_rows(
+        &mut self,
+        x: &impl Operand<Form = Plain>,
+        indices: &[usize],
+    ) -> Result<Var> {
+        let input = self.take("select_rows", x)?;
+        check_axis("select_rows", input.shape(), 0)?;
+        self.move_rows("select_rows", &input, &RowMap::rows(input.shape()[0], indices)?)
+    }
+}

@@ -1,0 +1,255 @@
+//! The list of recorded operations, and the pass back over it.
+
+use std::fmt;
+use std::ops::Range;
+
+use super::var::Source;
+use super::{Operand, Var};
+use crate::error::{check_shape, ensure};
+use crate::packed::{Floats, Form, Like};
+use crate::param::{Gradient, fresh_id};
+use crate::{Error, Gradients, Result, Rng, RowGradient, Tensor};
+
+/// Takes the gradients of an operation's results, of which at least one is there.
+type Backward = Box<dyn FnOnce(Vec<Option<Tensor>>, &mut Flow) -> Result<()> + Send>;
+
+/// Records one forward pass. See the [module](super) for the rules that all operations share.
+///
+/// Every operation refuses a value from another tape, and operands whose shapes or packings do not
+/// fit, with an error that names it and both sides.
+pub struct Tape {
+    id: u64,
+    recording: bool,
+    pub(super) rng: Option<Rng>,
+    /// Each operation, with the slots of its results.
+    entries: Vec<(Range<usize>, Backward)>,
+    slots: usize,
+    inputs: Vec<(usize, Vec<usize>)>,
+}
+
+impl Tape {
+    /// A tape that records, with dropout on. Its masks are seeded from `rng`.
+    pub fn training(rng: &mut Rng) -> Self {
+        Self::recording().with_dropout(rng)
+    }
+
+    /// A tape that records, with dropout off.
+    pub fn recording() -> Self {
+        Self { recording: true, ..Self::inference() }
+    }
+
+    /// A tape that only computes, with dropout off: PyTorch's `eval` and `no_grad` together.
+    pub fn inference() -> Self {
+        Self {
+            id: fresh_id(),
+            recording: false,
+            rng: None,
+            entries: Vec::new(),
+            slots: 0,
+            inputs: Vec::new(),
+        }
+    }
+
+    /// The same tape with dropout on.
+    #[must_use]
+    pub fn with_dropout(self, rng: &mut Rng) -> Self {
+        Self { rng: Some(rng.fork()), ..self }
+    }
+
+    /// Makes `x` a value whose gradient [`Gradients::input`] will give.
+    pub fn input<X: Floats>(&mut self, x: &X) -> Like<X, Var> {
+        let var = self.result(x.tensor(), self.recording);
+        if let Source::Slot(slot) = var.source {
+            self.inputs.push((slot, var.shape().to_vec()));
+        }
+        x.form().wrap(var)
+    }
+
+    /// Records an operation of your own, which made `output` from the values of `inputs`. Given the
+    /// output's gradient, `backward` returns one gradient for each input.
+    ///
+    /// ```
+    /// use packrnn::{Tape, Tensor, ndarray::array};
+    ///
+    /// let mut tape = Tape::recording();
+    /// let x = tape.input(&array![0.0]);
+    /// let cosine = x.value().view()?.cos();
+    /// let sine = tape.custom(&[&x], x.value().view()?.sin(), move |d| Ok(vec![(cosine * d.view()?).into()]))?;
+    /// assert_eq!(tape.backward(&sine)?.input(&x)?.values()?, [1.0]);
+    /// # Ok::<(), packrnn::Error>(())
+    /// ```
+    pub fn custom(
+        &mut self,
+        inputs: &[&Var],
+        output: impl Into<Tensor>,
+        backward: impl FnOnce(&Tensor) -> Result<Vec<Tensor>> + Send + 'static,
+    ) -> Result<Var> {
+        let own =
+            inputs.iter().map(|input| self.take("custom", *input)).collect::<Result<Vec<_>>>()?;
+        Ok(self.record(own.iter().any(Var::wants_gradient), output.into(), move |d, flow| {
+            let gradients = backward(&d)?;
+            let expected = format_args!("{} gradients", own.len());
+            ensure(gradients.len() == own.len(), "custom: backward", expected, gradients.len())?;
+            own.iter().zip(gradients).enumerate().try_for_each(|(index, (input, d))| {
+                check_shape(
+                    format_args!("custom: the gradient of input {index}"),
+                    d.shape(),
+                    input.shape(),
+                )?;
+                flow.add(input.source, || Ok(d))
+            })
+        }))
+    }
+
+    /// The gradients of `loss` with respect to the parameters and the [inputs](Self::input).
+    ///
+    /// # Errors
+    /// If `loss` has more than one element or is from another tape, or this tape does not record.
+    pub fn backward(self, loss: &Var) -> Result<Gradients> {
+        let loss = self.take("backward", loss)?;
+        ensure(self.recording, "backward", "a tape that records", "one from Tape::inference")?;
+        if loss.tensor.len() != 1 {
+            return Err(Error::shape("backward: loss", "[] (a scalar)", loss.shape()));
+        }
+        let mut all = Gradients::new();
+        all.staging(|gradients| {
+            let mut flow = Flow { slots: vec![None; self.slots], gradients };
+            flow.add(loss.source, || Tensor::from(1.0).reshape(loss.shape()))?;
+            for (results, backward) in self.entries.into_iter().rev() {
+                let d_results: Vec<_> = flow.slots[results].iter_mut().map(Option::take).collect();
+                if d_results.iter().any(Option::is_some) {
+                    backward(d_results, &mut flow)?;
+                }
+            }
+            for (slot, shape) in self.inputs {
+                let d = flow.slots[slot].take().map_or_else(|| Tensor::zeros(&shape), Ok)?;
+                flow.gradients.inputs.insert((self.id, slot), d);
+            }
+            Ok(())
+        })?;
+        Ok(all)
+    }
+
+    /// An operand's value, if it may be used on this tape.
+    pub(super) fn take(&self, operation: &str, operand: &impl Operand) -> Result<Var> {
+        let var = operand.var();
+        let owner = var.tape.unwrap_or(self.id);
+        let expected =
+            format_args!("a value from this tape (number {}), or a detached one", self.id);
+        ensure(
+            owner == self.id,
+            operation,
+            expected,
+            format_args!("one from another tape (number {owner})"),
+        )?;
+        Ok(var)
+    }
+
+    pub(super) fn is_recording(&self) -> bool {
+        self.recording
+    }
+
+    fn result(&mut self, tensor: Tensor, tracked: bool) -> Var {
+        let source = if tracked { Source::Slot(self.slots) } else { Source::Nowhere };
+        self.slots += usize::from(tracked);
+        Var { tensor, source, tape: Some(self.id) }
+    }
+
+    /// Records an operation with several results, if a gradient is `wanted` through it.
+    pub(super) fn record_all(
+        &mut self,
+        wanted: bool,
+        outputs: Vec<Tensor>,
+        backward: impl FnOnce(Vec<Option<Tensor>>, &mut Flow) -> Result<()> + Send + 'static,
+    ) -> Vec<Var> {
+        let (tracked, first) = (wanted && self.recording, self.slots);
+        let results = outputs.into_iter().map(|output| self.result(output, tracked)).collect();
+        if tracked {
+            self.entries.push((first..self.slots, Box::new(backward)));
+        }
+        results
+    }
+
+    pub(super) fn record(
+        &mut self,
+        wanted: bool,
+        output: Tensor,
+        backward: impl FnOnce(Tensor, &mut Flow) -> Result<()> + Send + 'static,
+    ) -> Var {
+        let only = |mut d: Vec<Option<_>>, flow: &mut Flow| {
+            d.pop().flatten().map_or(Ok(()), |d| backward(d, flow))
+        };
+        self.record_all(wanted, vec![output], only).swap_remove(0)
+    }
+
+    /// Records an operation on `x` alone. `backward` turns the output's gradient into `x`'s.
+    pub(super) fn record_unary(
+        &mut self,
+        x: &Var,
+        output: Tensor,
+        backward: impl FnOnce(Tensor) -> Result<Tensor> + Send + 'static,
+    ) -> Var {
+        let source = x.source;
+        self.record(x.wants_gradient(), output, move |d, flow| flow.add(source, || backward(d)))
+    }
+}
+
+impl fmt::Debug for Tape {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut fields = f.debug_struct("Tape");
+        fields.field("recording", &self.recording).field("dropout", &self.rng.is_some());
+        fields.field("operations", &self.entries.len()).finish()
+    }
+}
+
+/// The gradients so far in a backward pass.
+pub(super) struct Flow<'a> {
+    slots: Vec<Option<Tensor>>,
+    pub gradients: &'a mut Gradients,
+}
+
+impl Flow<'_> {
+    /// Adds to a value's gradient. `gradient` runs only if the value wants one.
+    pub fn add(&mut self, to: Source, gradient: impl FnOnce() -> Result<Tensor>) -> Result<()> {
+        match to {
+            Source::Nowhere => Ok(()),
+            Source::Param(id) => self.gradients.add_by_id(id, Gradient::Dense(gradient()?)),
+            Source::Slot(slot) => {
+                let (earlier, d) = (self.slots[slot].take(), gradient()?);
+                self.slots[slot] =
+                    Some(earlier.map_or(Ok(d.clone()), |sum| sum.zip(&d, |a, b| a + b))?);
+                Ok(())
+            }
+        }
+    }
+
+    /// Lets `add` add to a value's gradient in place, which repays when it touches only a part.
+    pub fn add_in_place(
+        &mut self,
+        to: Source,
+        shape: &[usize],
+        add: impl FnOnce(&mut Tensor) -> Result<()>,
+    ) -> Result<()> {
+        let earlier = match to {
+            Source::Nowhere => return Ok(()),
+            Source::Param(id) => self.gradients.take_dense(id, shape)?,
+            Source::Slot(slot) => self.slots[slot].take(),
+        };
+        let mut sum = earlier.map_or_else(|| Tensor::zeros(shape), Ok)?;
+        add(&mut sum)?;
+        self.add(to, || Ok(sum))
+    }
+
+    /// Adds to some rows of a table's gradient. A parameter's stays sparse.
+    pub fn add_rows(
+        &mut self,
+        to: Source,
+        shape: &[usize],
+        rows: impl FnOnce() -> Result<RowGradient>,
+    ) -> Result<()> {
+        match to {
+            Source::Param(id) => self.gradients.add_by_id(id, Gradient::Rows(rows()?)),
+            _ => self.add_in_place(to, shape, |table| rows()?.add_to(table)),
+        }
+    }
+}

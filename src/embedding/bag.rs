@@ -1,0 +1,317 @@
+//! Bags: rows looked up and pooled in one pass, with no row held for each id.
+
+use super::lookup::Picks;
+use super::{Embedding, EmbeddingConfig};
+use crate::error::{check_shape, ensure};
+use crate::kernels::elementwise::dot;
+use crate::kernels::parallel;
+use crate::packed::reduce::{Winners, add_won};
+use crate::packed::{
+    Arrangement, Floats, Form, Groups, Ids, NO_ROW, Offsets, Ragged, check_same_rows,
+};
+use crate::param::{Gradient, Handle};
+use crate::{
+    Error, Gradients, Module, Param, Recorded, Reduction, Result, Rng, RowGradient, Tensor,
+};
+
+/// Ids, divided into bags.
+#[derive(Debug)]
+pub struct Bags<'a, I: ?Sized> {
+    pub(crate) ids: &'a I,
+    groups: Groups,
+}
+
+impl<'a, I: Ids + ?Sized> Bags<'a, I> {
+    /// One bag for each row of `[B, L]` ids.
+    ///
+    /// # Errors
+    /// If the ids have another number of axes.
+    pub fn rows(ids: &'a I) -> Result<Self> {
+        let [bags, size] = ids.id_shape()[..] else {
+            return Err(Error::shape("bags: ids", "[B, L]", &ids.id_shape()));
+        };
+        Offsets::from_lengths(&[bags])?;
+        Ok(Self { ids, groups: Groups::by_sizes(&vec![size; bags])? })
+    }
+
+    /// Bags that lie end to end in `[N]` ids. Ids past the last offset belong to none.
+    ///
+    /// # Errors
+    /// If the ids are not one-dimensional, or fewer than the offsets say.
+    pub fn with_offsets(ids: &'a I, offsets: &Offsets) -> Result<Self> {
+        Self::flat(ids, Groups::by_sequence(offsets)?)
+    }
+
+    fn flat(ids: &'a I, groups: Groups) -> Result<Self> {
+        match ids.id_shape()[..] {
+            [count] if count >= groups.source_rows() => Ok(Self { ids, groups }),
+            _ => Err(Error::shape(
+                "bags: ids",
+                format!("[{} or more]", groups.source_rows()),
+                &ids.id_shape(),
+            )),
+        }
+    }
+}
+
+impl<'a, T: Ids, L: Arrangement> Bags<'a, Ragged<T, L>> {
+    /// One bag for each sequence of a ragged batch of ids.
+    ///
+    /// # Errors
+    /// If the ids have trailing axes.
+    pub fn sequences(ids: &'a Ragged<T, L>) -> Result<Self> {
+        Self::flat(ids, Groups::by_sequence(ids.arrangement())?)
+    }
+}
+
+impl EmbeddingConfig {
+    /// `[B, E]`: each bag's rows of `table`, pooled by sum, mean or max. An empty bag gives zeros.
+    ///
+    /// # Errors
+    /// If an id is outside the table, or `mode` is another reduction.
+    pub fn bag<I: Ids + ?Sized>(
+        &self,
+        table: &impl Floats,
+        bags: &Bags<I>,
+        mode: Reduction,
+    ) -> Result<Tensor> {
+        Ok(self.bag_train(&table.tensor(), bags, mode, None, None)?.output)
+    }
+
+    /// `[B, E]`: each bag's sum of rows, each times its entry of `per_sample_weights`, which has the
+    /// shape of the ids.
+    pub fn weighted_bag<I: Ids + ?Sized>(
+        &self,
+        table: &impl Floats,
+        bags: &Bags<I>,
+        per_sample_weights: &impl Floats,
+    ) -> Result<Tensor> {
+        let weights = Some(sample_weights(bags, per_sample_weights)?);
+        Ok(self.bag_train(&table.tensor(), bags, Reduction::Sum, weights, None)?.output)
+    }
+
+    pub(crate) fn bag_train<I: Ids + ?Sized>(
+        &self,
+        table: &Tensor,
+        bags: &Bags<I>,
+        mode: Reduction,
+        weights: Option<Tensor>,
+        dropout: Option<&mut Rng>,
+    ) -> Result<Recorded<Tensor, Pooled>> {
+        self.check(table.shape())?;
+        check_mode(mode)?;
+        if let Some(weights) = &weights {
+            ensure(
+                mode == Reduction::Sum,
+                "per_sample_weights",
+                "the mode Sum",
+                format_args!("{mode:?}"),
+            )?;
+            check_shape("per_sample_weights", weights.shape(), &bags.ids.id_shape())?;
+        }
+        let (mut picks, source) = (self.pick(bags.ids, dropout)?, table.matrix(1)?);
+        picks.rows[bags.groups.source_rows()..].fill(NO_ROW);
+        let own_weights = weights.as_ref().map(Tensor::values).transpose()?;
+        let mut terms = vec![Term::default(); picks.rows.len()];
+        let (mut sizes, mut rows, mut factors) = (Vec::new(), Vec::new(), Vec::new());
+        for bag in 0..bags.groups.count() {
+            let members =
+                || bags.groups.members(bag).iter().filter(|&&pick| picks.counts(picks.rows[pick]));
+            sizes.push(members().count());
+            let share = if mode == Reduction::Mean { (sizes[bag] as f32).recip() } else { 1.0 };
+            for &pick in members() {
+                let weight = own_weights.map_or(share, |weights| weights[pick]);
+                terms[pick] = Term { bag, place: rows.len(), weight };
+                rows.push(picks.rows[pick]);
+                factors.push(weight * picks.factor(picks.rows[pick], source));
+            }
+        }
+        let groups = Groups::new(Offsets::from_lengths(&sizes)?, rows, source.rows());
+        let (mut output, winners) = match mode {
+            Reduction::Max => {
+                groups.extremes(source, Some(&factors), true).map(|(y, won)| (y, Some(won)))?
+            }
+            _ => (groups.weighted_sums(source, &factors)?, None),
+        };
+        for empty in (0..sizes.len()).filter(|&bag| sizes[bag] == 0) {
+            output.matrix_mut(1)?.row(empty).fill(0.0);
+        }
+        let weighted = weights.map(|_| table.clone());
+        Ok(Recorded {
+            output,
+            record: Pooled { picks, terms, bags: sizes.len(), winners, weighted },
+        })
+    }
+}
+
+fn check_mode(mode: Reduction) -> Result<()> {
+    let known = matches!(mode, Reduction::Sum | Reduction::Mean | Reduction::Max);
+    ensure(known, "bag: mode", "Sum, Mean or Max", format_args!("{mode:?}"))
+}
+
+fn sample_weights<I: Ids + ?Sized>(bags: &Bags<I>, weights: &impl Floats) -> Result<Tensor> {
+    check_same_rows("per_sample_weights", bags.ids.form().sequences(), weights.form().sequences())?;
+    Ok(weights.tensor())
+}
+
+/// What one id adds to its bag.
+#[derive(Clone, Copy, Debug, Default)]
+struct Term {
+    bag: usize,
+    /// Its number among the ids that count, in order of bags.
+    place: usize,
+    weight: f32,
+}
+
+/// How a pass pooled its picks.
+#[derive(Debug)]
+pub(crate) struct Pooled {
+    picks: Picks,
+    terms: Vec<Term>,
+    bags: usize,
+    winners: Option<Winners>,
+    /// The table, if there were per-sample weights.
+    weighted: Option<Tensor>,
+}
+
+impl Pooled {
+    pub fn table_gradient(&self, d_output: &Tensor) -> Result<RowGradient> {
+        let width = self.picks.table_shape()[1];
+        check_shape("bag: d_output", d_output.shape(), &[self.bags, width])?;
+        let (mut uses, d) = (self.picks.uses()?, d_output.matrix(1)?);
+        let terms: Vec<_> = uses.picks.rows().iter().map(|&pick| self.terms[pick]).collect();
+        uses.factors.iter_mut().zip(&terms).for_each(|(factor, term)| *factor *= term.weight);
+        let bags = terms.iter().map(|term| term.bag).collect();
+        let groups = Groups::new(uses.picks.offsets().clone(), bags, self.bags);
+        let values = match self.winners.as_ref().map(Winners::tags).transpose()? {
+            None => groups.weighted_sums(d, &uses.factors)?,
+            Some(tags) => groups.fill(&[groups.count(), width], |group, out| {
+                out.fill(0.0);
+                for member in groups.offsets().range(group) {
+                    let Term { bag, place, .. } = terms[member];
+                    add_won(out, (uses.factors[member], d.row(bag)), tags.row(bag), place);
+                }
+            })?,
+        };
+        Ok(RowGradient::new(uses.table_rows, values))
+    }
+
+    /// The gradient of the per-sample weights, if there were any.
+    pub fn weights_gradient(&self, d_output: &Tensor) -> Result<Option<Tensor>> {
+        let Some(table) = &self.weighted else { return Ok(None) };
+        let (table, d, shape) = (table.matrix(1)?, d_output.matrix(1)?, &self.picks.shape);
+        let gradient = |pick: usize| match self.picks.rows[pick] {
+            row if !self.picks.counts(row) => 0.0,
+            row => self.picks.factor(row, table) * dot(table.row(row), d.row(self.terms[pick].bag)),
+        };
+        let shape = &shape[..shape.len() - 1];
+        Tensor::build_matrix(shape, shape.len(), |out| {
+            parallel::for_row_blocks(out, table.cols(), |picks, mut block| {
+                picks.enumerate().for_each(|(local, pick)| block.row(local)[0] = gradient(pick))
+            })
+        })
+        .map(Some)
+    }
+}
+
+/// An [`Embedding`] that pools, as PyTorch's `nn.EmbeddingBag`. All the embedding's options apply.
+///
+/// ```
+/// use packrnn::{Bags, Embedding, EmbeddingBag, Offsets, Reduction, ndarray::array};
+///
+/// let table = Embedding::builder(3, 1).build_from(array![[1.0], [2.0], [6.0]])?;
+/// let bag = EmbeddingBag::new(table, Reduction::Mean)?;
+/// let offsets = Offsets::from_starts(&[0, 2, 2], 3)?;
+/// assert_eq!(bag.forward(&Bags::with_offsets(&[0, 1, 2], &offsets)?)?.values()?, [1.5, 0.0, 6.0]);
+/// # Ok::<(), packrnn::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct EmbeddingBag {
+    embedding: Embedding,
+    mode: Reduction,
+}
+
+impl Module for EmbeddingBag {
+    fn params(&self) -> Vec<(String, &Param)> {
+        self.embedding.params()
+    }
+
+    fn params_mut(&mut self) -> Vec<(String, &mut Param)> {
+        self.embedding.params_mut()
+    }
+}
+
+impl EmbeddingBag {
+    /// Pools the rows of `embedding` by `mode`.
+    ///
+    /// # Errors
+    /// Unless the mode is sum, mean or max.
+    pub fn new(embedding: Embedding, mode: Reduction) -> Result<Self> {
+        check_mode(mode).map(|()| Self { embedding, mode })
+    }
+
+    /// The table and its options.
+    pub fn embedding(&self) -> &Embedding {
+        &self.embedding
+    }
+
+    /// The table and its options, to change.
+    pub fn embedding_mut(&mut self) -> &mut Embedding {
+        &mut self.embedding
+    }
+
+    /// How rows are pooled.
+    pub fn mode(&self) -> Reduction {
+        self.mode
+    }
+
+    /// `[B, E]`: one row for each bag, and zeros for an empty one. Dropout is off.
+    ///
+    /// # Errors
+    /// If an id is outside the table, with its position.
+    pub fn forward<I: Ids + ?Sized>(&self, bags: &Bags<I>) -> Result<Tensor> {
+        Ok(self.forward_train(bags, None, None)?.output)
+    }
+
+    /// As [`Self::forward`], with a record for the backward pass, and dropout if given a generator.
+    /// `per_sample_weights` have the shape of the ids.
+    ///
+    /// # Errors
+    /// Also if there are weights and the mode is not sum.
+    pub fn forward_train<I: Ids + ?Sized>(
+        &self,
+        bags: &Bags<I>,
+        per_sample_weights: Option<&Tensor>,
+        dropout: Option<&mut Rng>,
+    ) -> Result<Recorded<Tensor, BagRecord>> {
+        let Embedding { weight, config } = &self.embedding;
+        let Recorded { output, record } = config.bag_train(
+            weight.value(),
+            bags,
+            self.mode,
+            per_sample_weights.cloned(),
+            dropout,
+        )?;
+        Ok(Recorded { output, record: BagRecord { pooled: record, table: weight.handle() } })
+    }
+}
+
+/// What [`EmbeddingBag::forward_train`] keeps for the backward pass.
+#[derive(Debug)]
+pub struct BagRecord {
+    pooled: Pooled,
+    table: Handle,
+}
+
+impl BagRecord {
+    /// Adds the gradient of the rows that were used to `gradients`. Returns that of the per-sample
+    /// weights, if there were any.
+    ///
+    /// # Errors
+    /// Unless `d_output` is `[B, E]`.
+    pub fn backward(self, d_output: &Tensor, gradients: &mut Gradients) -> Result<Option<Tensor>> {
+        let rows = self.pooled.table_gradient(d_output)?;
+        self.table.map_or(Ok(()), |id| gradients.add_by_id(id, Gradient::Rows(rows)))?;
+        self.pooled.weights_gradient(d_output)
+    }
+}

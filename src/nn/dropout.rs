@@ -1,0 +1,62 @@
+//! Dropout masks.
+
+use std::sync::Arc;
+
+use crate::error::{check_probability, ensure};
+use crate::kernels::{Mask, parallel};
+use crate::packed::{Arrangement, Floats, Form, Like, RowMap};
+use crate::{Result, Rng, Tensor};
+
+/// One draw of a dropout mask. Applying it to the output's gradient is the backward pass.
+///
+/// It zeroes each element with probability `p` and scales the rest by `1 / (1 - p)`. The mask is a
+/// function of a seed and the position, so it takes no memory and is the same on any number of threads.
+#[derive(Clone, Debug)]
+pub struct Dropout {
+    mask: Mask,
+    /// For a locked mask, the sequence of each row.
+    sequences: Option<Arc<Vec<usize>>>,
+}
+
+impl Dropout {
+    /// A mask with a draw for every element.
+    ///
+    /// # Errors
+    /// Unless `p` is from 0 to 1.
+    pub fn new(p: f32, rng: &mut Rng) -> Result<Self> {
+        check_probability("dropout", p)?;
+        Ok(Self { mask: Mask::new(rng.bits(), p), sequences: None })
+    }
+
+    /// A locked (variational) mask for a ragged batch: each sequence has one mask for all its steps.
+    pub fn locked(p: f32, arrangement: &impl Arrangement, rng: &mut Rng) -> Result<Self> {
+        Ok(Self { sequences: Some(RowMap::repeat(arrangement).rows), ..Self::new(p, rng)? })
+    }
+
+    /// `x` times the mask.
+    ///
+    /// # Errors
+    /// If the mask is locked to a batch with another count of rows.
+    pub fn apply<X: Floats>(&self, x: &X) -> Result<Like<X, Tensor>> {
+        let input = x.tensor();
+        let Some(sequences) = &self.sequences else {
+            let values = input.values()?;
+            return Tensor::build(input.shape(), |out| self.mask.apply(out, values))
+                .map(|y| x.form().wrap(y));
+        };
+        let fits = input.shape().first() == Some(&sequences.len());
+        ensure(
+            fits,
+            "locked dropout",
+            format_args!("{} rows", sequences.len()),
+            format_args!("{:?}", input.shape()),
+        )?;
+        let rows = input.matrix(1)?;
+        let y = Tensor::build_matrix(input.shape(), 1, |out| {
+            parallel::for_rows(out, |row, out| {
+                self.mask.apply_from(sequences[row] * rows.cols(), out, rows.row(row))
+            })
+        })?;
+        Ok(x.form().wrap(y))
+    }
+}

@@ -1,0 +1,33 @@
+//! Layer normalisation.
+
+use crate::error::check_positive;
+use crate::{Param, Result, Tensor};
+
+/// The parameters of PyTorch's `nn.LayerNorm` over the last axis, for
+/// [`Tape::layer_norm`](crate::Tape::layer_norm): `weight` and `bias`, each `[features]`.
+#[derive(Clone, Debug)]
+pub struct LayerNorm {
+    pub(crate) weight: Param,
+    pub(crate) bias: Param,
+    pub(crate) epsilon: f32,
+}
+
+crate::impl_module!(LayerNorm { weight, bias });
+
+impl LayerNorm {
+    /// A layer with weights of one, no shift, and an epsilon of 1e-5.
+    ///
+    /// # Errors
+    /// If `features` is zero or too large.
+    pub fn new(features: usize) -> Result<Self> {
+        check_positive("layer_norm: features", features)?;
+        let zeros = Tensor::zeros(&[features])?;
+        Ok(Self { weight: Param::new(zeros.map(|_| 1.0)?), bias: Param::new(zeros), epsilon: 1e-5 })
+    }
+
+    /// The same layer with another number added to the variance.
+    #[must_use]
+    pub fn epsilon(self, epsilon: f32) -> Self {
+        Self { epsilon, ..self }
+    }
+}

@@ -1,0 +1,173 @@
+//! The fully connected layer.
+
+use crate::error::{check_positive, check_shape};
+use crate::kernels::{Start, product};
+use crate::packed::{Floats, Form, Like};
+use crate::param::Outer;
+use crate::tensor::{check_features, with_axis};
+use crate::{Error, Gradients, Module, Param, Recorded, Result, Rng, Tensor, Weights};
+
+/// `y = x Wᵀ + b` on the last axis, as PyTorch's `nn.Linear`.
+///
+/// Its parameters are `weight`, `[outputs, inputs]`, and `bias`, `[outputs]`.
+#[derive(Clone, Debug)]
+pub struct Linear {
+    weight: Param,
+    bias: Option<Param>,
+}
+
+crate::impl_module!(Linear { weight, bias });
+
+impl Linear {
+    /// A layer with a bias, drawn evenly from ±1/√`inputs`.
+    ///
+    /// # Errors
+    /// If a size is zero or too large.
+    pub fn new(inputs: usize, outputs: usize, rng: &mut Rng) -> Result<Self> {
+        check_positive("linear: inputs", inputs)?;
+        check_positive("linear: outputs", outputs)?;
+        let bound = (inputs as f32).sqrt().recip();
+        let weight = Param::uniform(&[outputs, inputs], bound, rng)?;
+        Ok(Self { weight, bias: Some(Param::uniform(&[outputs], bound, rng)?) })
+    }
+
+    /// The same layer with no bias.
+    #[must_use]
+    pub fn without_bias(self) -> Self {
+        Self { bias: None, ..self }
+    }
+
+    /// A layer of the sizes that `weights` have.
+    ///
+    /// # Errors
+    /// As [`Module::load_weights`].
+    pub fn from_weights(weights: &Weights) -> Result<Self> {
+        let [outputs, inputs] = weights.matrix_shape("weight")?;
+        let mut layer = Self::new(inputs, outputs, &mut Rng::new(0))?;
+        layer.bias.take_if(|_| weights.get("bias").is_none());
+        layer.load_weights(weights).map(|()| layer)
+    }
+
+    /// `[outputs, inputs]`.
+    pub fn weight(&self) -> &Param {
+        &self.weight
+    }
+
+    /// `[outputs]`.
+    pub fn bias(&self) -> Option<&Param> {
+        self.bias.as_ref()
+    }
+
+    /// From `[.., inputs]` to `[.., outputs]`.
+    ///
+    /// # Errors
+    /// If the last axis has another size.
+    pub fn forward<X: Floats>(&self, x: &X) -> Result<Like<X, Tensor>> {
+        LinearRef::from(self).forward(x)
+    }
+
+    /// As [`Self::forward`], with a record for the backward pass.
+    pub fn forward_train<X: Floats>(
+        &self,
+        x: &X,
+    ) -> Result<Recorded<Like<X, Tensor>, LinearRecord>> {
+        LinearRef::from(self).forward_train(x)
+    }
+}
+
+/// A linear layer that borrows its parameters, such as an output layer tied to an embedding.
+#[derive(Clone, Copy, Debug)]
+pub struct LinearRef<'a> {
+    pub(super) weight: &'a Param,
+    pub(super) bias: Option<&'a Param>,
+}
+
+impl<'a> From<&'a Linear> for LinearRef<'a> {
+    fn from(layer: &'a Linear) -> Self {
+        Self::new(&layer.weight, layer.bias.as_ref())
+    }
+}
+
+impl<'a> LinearRef<'a> {
+    /// From a weight, `[outputs, inputs]`, and a bias, `[outputs]`. Their shapes are checked on use.
+    pub fn new(weight: &'a Param, bias: Option<&'a Param>) -> Self {
+        Self { weight, bias }
+    }
+
+    /// See [`Linear::forward`].
+    pub fn forward<X: Floats>(self, x: &X) -> Result<Like<X, Tensor>> {
+        Ok(self.forward_train(x)?.output)
+    }
+
+    /// See [`Linear::forward_train`].
+    pub fn forward_train<X: Floats>(
+        self,
+        x: &X,
+    ) -> Result<Recorded<Like<X, Tensor>, LinearRecord>> {
+        let input = x.tensor();
+        let shape = self.output_shape(input.shape(), x.form())?;
+        let (start, left, right) =
+            (self.start()?, input.features()?, self.weight.transposed_panels()?);
+        let y =
+            Tensor::build_matrix(&shape, shape.len() - 1, |out| product(out, start, left, right))?;
+        Ok(Recorded { output: x.form().wrap(y), record: self.record(input) })
+    }
+
+    pub(crate) fn output_shape(self, input: &[usize], form: &impl Form) -> Result<Vec<usize>> {
+        let &[outputs, inputs] = self.weight.shape() else {
+            return Err(Error::shape("linear: weight", "[outputs, inputs]", self.weight.shape()));
+        };
+        self.bias.map_or(Ok(()), |bias| check_shape("linear: bias", bias.shape(), &[outputs]))?;
+        let axis = check_features("linear: input", input, inputs)?;
+        if axis == 0 && form.sequences().is_some() {
+            return Err(Error::shape("linear: ragged input", format!("[N, .., {inputs}]"), input));
+        }
+        Ok(with_axis(input, axis, outputs))
+    }
+
+    pub(super) fn start(self) -> Result<Start<'a>> {
+        Ok(Start::bias(self.bias.map(|bias| bias.value().values()).transpose()?))
+    }
+
+    pub(super) fn outer(self) -> Outer<'a> {
+        Outer { weight: self.weight, bias: self.bias, first_row: 0 }
+    }
+
+    pub(super) fn record(self, input: Tensor) -> LinearRecord {
+        LinearRecord { weight: self.weight.share(), bias: self.bias.map(Param::share), input }
+    }
+}
+
+/// What [`Linear::forward_train`] keeps for the backward pass.
+#[derive(Debug)]
+pub struct LinearRecord {
+    weight: Param,
+    bias: Option<Param>,
+    pub(super) input: Tensor,
+}
+
+impl LinearRecord {
+    pub(super) fn layer(&self) -> LinearRef<'_> {
+        LinearRef::new(&self.weight, self.bias.as_ref())
+    }
+
+    /// Adds the parameters' gradients to `gradients`, and returns the input's.
+    ///
+    /// # Errors
+    /// Unless `d_output` has the shape of the output's data.
+    pub fn backward(self, d_output: &Tensor, gradients: &mut Gradients) -> Result<Tensor> {
+        self.backward_params(d_output, gradients)?;
+        let (d, right, shape) = (d_output.features()?, self.weight.panels()?, self.input.shape());
+        Tensor::build_matrix(shape, shape.len() - 1, |out| product(out, Start::Zero, d, right))
+    }
+
+    pub(crate) fn backward_params(
+        &self,
+        d_output: &Tensor,
+        gradients: &mut Gradients,
+    ) -> Result<()> {
+        let shape = self.layer().output_shape(self.input.shape(), &crate::packed::Plain)?;
+        check_shape("linear: d_output", d_output.shape(), &shape)?;
+        gradients.add_outer(self.layer().outer(), d_output.features()?, self.input.features()?)
+    }
+}

@@ -1,0 +1,214 @@
+//! Every change of layout is a choice of rows.
+
+use std::sync::Arc;
+
+use super::{Arrangement, Form, Groups, HostData, NO_ROW, Plain, Ragged, Reduction};
+use crate::error::ensure;
+use crate::{Error, Result, Tensor};
+
+/// For each row of a result, the source row that it copies.
+///
+/// Packing, padding and the operations on sequences all build one. Use it directly to repeat an
+/// operation on several batches of the same lengths, or for a backward pass without a tape. `L` is
+/// the [`Form`] of the result.
+///
+/// ```
+/// use packrnn::packed::{Arrangement, Packing, RowMap};
+/// use packrnn::{Tensor, ndarray::array};
+///
+/// let last = RowMap::last(&Packing::from_lengths(&[1, 2])?);
+/// let d_rows = last.backward(&Tensor::from(array![10.0, 20.0]))?;
+/// assert_eq!(d_rows.values()?, [0.0, 10.0, 20.0]);
+/// # Ok::<(), packrnn::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct RowMap<L = Plain> {
+    /// The leading axes of the source and of the result, which together number the rows.
+    pub(crate) source: Vec<usize>,
+    pub(crate) result: Vec<usize>,
+    pub(crate) rows: Arc<Vec<usize>>,
+    target: L,
+}
+
+impl<L> RowMap<L> {
+    pub(crate) fn new(source: &[usize], result: &[usize], rows: Vec<usize>, target: L) -> Self {
+        Self { source: source.to_vec(), result: result.to_vec(), rows: Arc::new(rows), target }
+    }
+
+    /// The arrangement of the result.
+    pub fn target(&self) -> &L {
+        &self.target
+    }
+
+    /// Applies the map. Rows with no source, such as padding, are zero.
+    ///
+    /// # Errors
+    /// If `source` has another count of rows than the map was made for.
+    pub fn forward(&self, source: &Tensor) -> Result<L::Of<Tensor>>
+    where
+        L: Form,
+    {
+        Ok(self.target.wrap(source.gather(self, None)?))
+    }
+
+    /// The gradient of the source from that of the result's data. Unused rows get exactly zero.
+    ///
+    /// # Errors
+    /// If `d_result` has another count of rows than the result.
+    pub fn backward(&self, d_result: &Tensor) -> Result<Tensor> {
+        let shape = swap_leading("d_result", d_result.shape(), &self.result, &self.source)?;
+        let flat = [&[self.rows.len()], &shape[self.source.len()..]].concat();
+        let users = Groups::by_owner(&self.rows, self.source.iter().product())?;
+        users.reduce(&d_result.reshape(&flat)?, Reduction::Sum)?.reshape(&shape)
+    }
+
+    pub(crate) fn result_shape(&self, source: &[usize]) -> Result<Vec<usize>> {
+        swap_leading("source", source, &self.source, &self.result)
+    }
+
+    pub(crate) fn untyped(&self) -> RowMap {
+        let (source, result) = (self.source.clone(), self.result.clone());
+        RowMap { source, result, rows: self.rows.clone(), target: Plain }
+    }
+}
+
+fn swap_leading(
+    argument: &str,
+    shape: &[usize],
+    old: &[usize],
+    new: &[usize],
+) -> Result<Vec<usize>> {
+    let trailing = shape.strip_prefix(old);
+    let trailing =
+        trailing.ok_or_else(|| Error::shape(argument, format!("that starts {old:?}"), shape))?;
+    Ok([new, trailing].concat())
+}
+
+fn check_indices(indices: &[usize], count: usize) -> Result<()> {
+    super::check_ids("indices", indices, count, |_| false).map(drop)
+}
+
+impl RowMap {
+    /// The given rows of `count`, in that order and as often as they are named.
+    ///
+    /// # Errors
+    /// If an index is not below `count`.
+    pub fn rows(count: usize, indices: &[usize]) -> Result<Self> {
+        check_indices(indices, count)?;
+        Ok(Self::new(&[count], &[indices.len()], indices.to_vec(), Plain))
+    }
+
+    /// See [`Ragged::first`].
+    pub fn first(from: &impl Arrangement) -> Self {
+        Self::one_of_each(from, |_| 0)
+    }
+
+    /// See [`Ragged::last`].
+    pub fn last(from: &impl Arrangement) -> Self {
+        Self::one_of_each(from, |length| length - 1)
+    }
+
+    fn one_of_each(from: &impl Arrangement, step: impl Fn(usize) -> usize) -> Self {
+        let row = |(sequence, &length)| match length {
+            0 => NO_ROW,
+            _ => from.row(sequence, step(length)),
+        };
+        let rows = from.sizes().iter().enumerate().map(row).collect();
+        Self::new(&[from.row_count()], &[from.sizes().len()], rows, Plain)
+    }
+}
+
+impl<L: Arrangement> RowMap<L> {
+    /// A map onto `target` whose token `(sequence, step)` copies the source's `row(sequence, step)`.
+    fn onto(source: &[usize], target: L, row: impl Fn(usize, usize) -> usize) -> Self {
+        let mut rows = vec![NO_ROW; target.row_count()];
+        for (sequence, &length) in target.sizes().iter().enumerate() {
+            (0..length).for_each(|step| rows[target.row(sequence, step)] = row(sequence, step));
+        }
+        Self::new(source, &[rows.len()], rows, target)
+    }
+
+    pub(super) fn by_token(
+        source: &[usize],
+        lengths: &[usize],
+        row: impl Fn(usize, usize) -> usize,
+    ) -> Result<Self> {
+        Ok(Self::onto(source, L::from_lengths(lengths)?, row))
+    }
+
+    pub(crate) fn ragged<T>(&self, data: T) -> Ragged<T, L> {
+        Ragged::trusted(data, self.target.clone())
+    }
+
+    /// See [`Ragged::convert`].
+    pub fn convert(from: &impl Arrangement) -> Result<Self> {
+        Self::by_token(&[from.row_count()], from.sizes(), |sequence, step| from.row(sequence, step))
+    }
+
+    /// From one row per sequence to a copy of it for each of that sequence's tokens in `onto`.
+    pub fn repeat(onto: &L) -> Self {
+        Self::onto(&[onto.sizes().len()], onto.clone(), |sequence, _| sequence)
+    }
+
+    /// See [`Ragged::reverse`].
+    pub fn reverse(from: &L) -> Self {
+        Self::onto(&[from.row_count()], from.clone(), |sequence, step| {
+            from.row(sequence, from.sizes()[sequence] - 1 - step)
+        })
+    }
+
+    /// See [`Ragged::roll`].
+    pub fn roll(from: &L, shift: isize) -> Self {
+        Self::onto(&[from.row_count()], from.clone(), |sequence, step| {
+            let length = from.sizes()[sequence];
+            from.row(
+                sequence,
+                (step + length - shift.rem_euclid(length as isize) as usize) % length,
+            )
+        })
+    }
+
+    /// See [`Ragged::truncate`].
+    pub fn truncate(from: &L, most: usize) -> Result<Self> {
+        let lengths: Vec<_> = from.sizes().iter().map(|&length| length.min(most)).collect();
+        Self::by_token(&[from.row_count()], &lengths, |sequence, step| from.row(sequence, step))
+    }
+
+    /// See [`Ragged::trim`].
+    pub fn trim(from: &L, front: usize, back: usize) -> Result<Self> {
+        let rest = |length: &usize| length.saturating_sub(front).saturating_sub(back);
+        let lengths: Vec<_> = from.sizes().iter().map(rest).collect();
+        Self::by_token(&[from.row_count()], &lengths, |sequence, t| from.row(sequence, front + t))
+    }
+
+    /// See [`Ragged::select`].
+    pub fn select(from: &L, indices: &[usize]) -> Result<Self> {
+        check_indices(indices, from.sizes().len())?;
+        let lengths: Vec<_> = indices.iter().map(|&index| from.sizes()[index]).collect();
+        Self::by_token(&[from.row_count()], &lengths, |sequence, t| from.row(indices[sequence], t))
+    }
+
+    /// One map for each part. See [`Ragged::split`].
+    pub fn split(from: &L, counts: &[usize]) -> Result<Vec<Self>> {
+        let batch = from.sizes().len();
+        let total = counts.iter().fold(0usize, |total, &count| total.saturating_add(count));
+        ensure(total == batch, "counts", format_args!("a sum of {batch} sequences"), total)?;
+        let mut indices = 0..batch;
+        let part = |&count| Self::select(from, &indices.by_ref().take(count).collect::<Vec<_>>());
+        counts.iter().map(part).collect()
+    }
+
+    /// From the parts' rows, one part after another, to one batch. See [`Ragged::join`].
+    pub fn join(parts: &[&L]) -> Result<Self> {
+        let (mut lengths, mut origins, mut rows) = (Vec::new(), Vec::new(), 0);
+        for part in parts {
+            lengths.extend_from_slice(part.sizes());
+            origins.extend((0..part.sizes().len()).map(|sequence| (part, sequence, rows)));
+            rows += part.row_count();
+        }
+        Self::by_token(&[rows], &lengths, |sequence, step| {
+            let (part, sequence, first) = origins[sequence];
+            first + part.row(sequence, step)
+        })
+    }
+}

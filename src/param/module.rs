@@ -1,0 +1,169 @@
+//! The named walk over a model's parameters.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Param, Weights};
+use crate::{Error, Result};
+
+/// Anything that has parameters. Optimisers, saving and freezing all go through this one walk.
+///
+/// [`impl_module!`](crate::impl_module) implements it for a struct of layers. It is also implemented
+/// for a [`Param`], and for an `Option`, `Vec` or `Box` of modules.
+pub trait Module {
+    /// Every parameter with its dotted name. A tied parameter appears under each of its names.
+    fn params(&self) -> Vec<(String, &Param)>;
+
+    /// Every parameter once, under its first name.
+    fn params_mut(&mut self) -> Vec<(String, &mut Param)>;
+
+    /// Stops or resumes training. A frozen parameter gets no gradient and no update.
+    fn set_frozen(&mut self, frozen: bool) {
+        self.params_mut().into_iter().for_each(|(_, param)| param.frozen = frozen);
+    }
+
+    /// The current values by name, as PyTorch's `state_dict`. Nothing is copied.
+    fn weights(&self) -> Weights {
+        self.params().into_iter().map(|(name, param)| (name, param.value.clone())).collect()
+    }
+
+    /// Takes every parameter's value from `weights`. A tied parameter needs only one of its names.
+    ///
+    /// # Errors
+    /// [`Error::Weights`] lists what is missing, unexpected or misshapen. Nothing changes then.
+    fn load_weights(&mut self, weights: &Weights) -> Result<()> {
+        let (params, mut found, mut misshapen) = (self.params(), BTreeMap::new(), Vec::new());
+        for (name, param) in &params {
+            let Some(tensor) = weights.get(name) else { continue };
+            let (first_name, first) = *found.entry(param.id).or_insert((name, tensor));
+            if tensor.shape() != param.shape() {
+                misshapen.push(format!("{name} is {:?}, not {:?}", tensor.shape(), param.shape()));
+            } else if first_name != name && !same_bits(first.values()?, tensor.values()?) {
+                misshapen.push(format!("{name} is tied to {first_name}, but differs from it"));
+            }
+        }
+        let absent = params.iter().filter(|(_, param)| !found.contains_key(&param.id));
+        let missing: Vec<_> = absent.map(|(name, _)| name.clone()).collect();
+        let known: BTreeSet<_> = params.iter().map(|(name, _)| name.as_str()).collect();
+        let unexpected: Vec<_> = weights
+            .iter()
+            .filter(|(name, _)| !known.contains(name))
+            .map(|(n, _)| n.into())
+            .collect();
+        if !(missing.is_empty() && unexpected.is_empty() && misshapen.is_empty()) {
+            return Err(Error::Weights { missing, unexpected, misshapen });
+        }
+        let mut values: BTreeMap<_, _> =
+            found.into_iter().map(|(id, (_, t))| (id, t.clone())).collect();
+        for (_, param) in self.params_mut() {
+            values.remove(&param.id).map_or(Ok(()), |value| param.set_value(value))?;
+        }
+        Ok(())
+    }
+}
+
+fn same_bits(a: &[f32], b: &[f32]) -> bool {
+    a.iter().map(|x| x.to_bits()).eq(b.iter().map(|x| x.to_bits()))
+}
+
+/// Every parameter once, under its first name.
+pub fn distinct_params(module: &(impl Module + ?Sized)) -> Vec<(String, &Param)> {
+    let mut seen = BTreeSet::new();
+    module.params().into_iter().filter(|(_, param)| seen.insert(param.id)).collect()
+}
+
+/// Implements [`Module`] for a struct, given the fields that are layers or parameters.
+///
+/// Names join with dots, as in PyTorch. After `tied`, a parameter gets a second name in files.
+///
+/// ```
+/// use packrnn::{Embedding, Module, Param, Rng, Tensor, impl_module};
+///
+/// struct Model {
+///     embedding: Embedding,
+///     bias: Param,
+/// }
+/// impl_module!(Model { embedding, bias } tied { "output.weight" = embedding.weight() });
+///
+/// let embedding = Embedding::builder(10, 4).build(&mut Rng::new(1))?;
+/// let model = Model { embedding, bias: Param::new(Tensor::zeros(&[10])?) };
+/// let names: Vec<_> = model.params().into_iter().map(|(name, _)| name).collect();
+/// assert_eq!(names, ["embedding.weight", "bias", "output.weight"]);
+/// # Ok::<(), packrnn::Error>(())
+/// ```
+#[macro_export]
+macro_rules! impl_module {
+    ($type:ty { $($field:ident),* $(,)? }
+        $(tied { $($alias:literal = $owner:ident . $getter:ident ()),* $(,)? })?) => {
+        impl $crate::Module for $type {
+            fn params(&self) -> ::std::vec::Vec<(::std::string::String, &$crate::Param)> {
+                ::std::iter::empty()
+                    $(.chain($crate::impl_module!(@under $field, $crate::Module::params(&self.$field))))*
+                    $($(.chain([($alias.into(), self.$owner.$getter())]))*)?
+                    .collect()
+            }
+
+            fn params_mut(&mut self) -> ::std::vec::Vec<(::std::string::String, &mut $crate::Param)> {
+                ::std::iter::empty()
+                    $(.chain($crate::impl_module!(@under $field, $crate::Module::params_mut(&mut self.$field))))*
+                    .collect()
+            }
+        }
+    };
+    (@under $field:ident, $params:expr) => {
+        $params.into_iter().map(|(name, param)| {
+            let dot = if name.is_empty() { "" } else { "." };
+            (::std::format!("{}{dot}{name}", ::std::stringify!($field)), param)
+        })
+    };
+}
+
+/// A parameter's own name is empty, so that it takes the name of the field that holds it.
+impl Module for Param {
+    fn params(&self) -> Vec<(String, &Param)> {
+        vec![(String::new(), self)]
+    }
+
+    fn params_mut(&mut self) -> Vec<(String, &mut Param)> {
+        vec![(String::new(), self)]
+    }
+}
+
+impl<M: Module> Module for Option<M> {
+    fn params(&self) -> Vec<(String, &Param)> {
+        self.iter().flat_map(M::params).collect()
+    }
+
+    fn params_mut(&mut self) -> Vec<(String, &mut Param)> {
+        self.iter_mut().flat_map(M::params_mut).collect()
+    }
+}
+
+impl<M: Module + ?Sized> Module for Box<M> {
+    fn params(&self) -> Vec<(String, &Param)> {
+        M::params(self)
+    }
+
+    fn params_mut(&mut self) -> Vec<(String, &mut Param)> {
+        M::params_mut(self)
+    }
+}
+
+/// Members are named by number, as in PyTorch's `ModuleList`.
+impl<M: Module> Module for Vec<M> {
+    fn params(&self) -> Vec<(String, &Param)> {
+        numbered(self.iter().map(M::params))
+    }
+
+    fn params_mut(&mut self) -> Vec<(String, &mut Param)> {
+        numbered(self.iter_mut().map(M::params_mut))
+    }
+}
+
+fn numbered<P>(members: impl Iterator<Item = Vec<(String, P)>>) -> Vec<(String, P)> {
+    let under =
+        |index: usize, name: String| format!("{index}.{name}").trim_end_matches('.').to_owned();
+    let member = |(index, params): (usize, Vec<_>)| {
+        params.into_iter().map(move |(name, param)| (under(index, name), param))
+    };
+    members.enumerate().flat_map(member).collect()
+}

@@ -1,0 +1,274 @@
+//! The sizes and options of a recurrent network.
+
+use super::{Cell, State};
+use crate::error::{check_positive, check_probability, check_shape, check_size, ensure};
+use crate::{Result, Tensor};
+
+/// The most layers in one stack.
+pub(super) const MAX_LAYERS: usize = 1024;
+
+/// The sizes and options of an [`Rnn`](super::Rnn), from [`Rnn::builder`](super::Rnn::builder).
+///
+/// All kinds of dropout act only in training, and all probabilities start at 0.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RnnConfig {
+    pub(crate) cell: Cell,
+    pub(crate) input_size: usize,
+    /// One for each layer, or one for all of `num_layers`.
+    hidden_sizes: Vec<usize>,
+    num_layers: usize,
+    pub(crate) proj_size: Option<usize>,
+    pub(crate) bidirectional: bool,
+    pub(crate) bias: bool,
+    pub(crate) dropout: f32,
+    /// On the input, between layers, and on the output.
+    pub(crate) locked_dropout: [f32; 3],
+    pub(crate) weight_dropout: f32,
+    pub(crate) state_dropout: f32,
+    /// On the hidden state and on the cell state.
+    pub(crate) zoneout: [f32; 2],
+    pub(crate) keep_cells: bool,
+    pub(super) forget_bias: Option<f32>,
+    pub(super) orthogonal: bool,
+}
+
+impl RnnConfig {
+    pub(super) fn new(cell: Cell, input_size: usize, hidden_size: usize) -> Self {
+        Self {
+            cell,
+            input_size,
+            hidden_sizes: vec![hidden_size],
+            num_layers: 1,
+            proj_size: None,
+            bidirectional: false,
+            bias: true,
+            dropout: 0.0,
+            locked_dropout: [0.0; 3],
+            weight_dropout: 0.0,
+            state_dropout: 0.0,
+            zoneout: [0.0; 2],
+            keep_cells: false,
+            forget_bias: None,
+            orthogonal: false,
+        }
+    }
+
+    /// Stacks this many layers of the one hidden size.
+    #[must_use]
+    pub fn num_layers(self, num_layers: usize) -> Self {
+        Self { num_layers, ..self }
+    }
+
+    /// Stacks one layer of each size, in place of the one hidden size.
+    #[must_use]
+    pub fn hidden_sizes(self, sizes: &[usize]) -> Self {
+        Self { hidden_sizes: sizes.to_vec(), num_layers: sizes.len(), ..self }
+    }
+
+    /// Adds a reverse direction, which starts at each sequence's own last token.
+    #[must_use]
+    pub fn bidirectional(self, bidirectional: bool) -> Self {
+        Self { bidirectional, ..self }
+    }
+
+    /// Whether the gates have biases.
+    #[must_use]
+    pub fn bias(self, bias: bool) -> Self {
+        Self { bias, ..self }
+    }
+
+    /// Projects an LSTM's output to this width, which is below the hidden size. 0 means no projection.
+    #[must_use]
+    pub fn proj_size(self, size: usize) -> Self {
+        Self { proj_size: (size > 0).then_some(size), ..self }
+    }
+
+    /// Element-wise dropout between layers, as in PyTorch.
+    #[must_use]
+    pub fn dropout(self, p: f32) -> Self {
+        Self { dropout: p, ..self }
+    }
+
+    /// Locked (variational) dropout on the input, between layers and on the output: each sequence
+    /// has one mask for all its steps.
+    #[must_use]
+    pub fn locked_dropout(self, input: f32, between: f32, output: f32) -> Self {
+        Self { locked_dropout: [input, between, output], ..self }
+    }
+
+    /// Weight drop (DropConnect) on each `weight_hh`, with one mask for a whole pass.
+    #[must_use]
+    pub fn weight_dropout(self, p: f32) -> Self {
+        Self { weight_dropout: p, ..self }
+    }
+
+    /// Variational dropout on the hidden state where it enters the recurrent product, with one mask
+    /// for each sequence (Gal and Ghahramani 2016).
+    #[must_use]
+    pub fn state_dropout(self, p: f32) -> Self {
+        Self { state_dropout: p, ..self }
+    }
+
+    /// Zoneout (Krueger et al. 2017): the probability that a unit of the hidden state, or of an
+    /// LSTM's cell state, keeps its old value for a step. Outside training it keeps that share of it.
+    #[must_use]
+    pub fn zoneout(self, hidden: f32, cell: f32) -> Self {
+        Self { zoneout: [hidden, cell], ..self }
+    }
+
+    /// Has an LSTM give its top layer's cell state at every step: [`RnnOutput::cells`](super::RnnOutput::cells).
+    #[must_use]
+    pub fn keep_cells(self, keep_cells: bool) -> Self {
+        Self { keep_cells, ..self }
+    }
+
+    /// Starts the two biases of an LSTM's forget gate, or of a GRU's update gate, at this sum.
+    #[must_use]
+    pub fn forget_bias(self, bias: f32) -> Self {
+        Self { forget_bias: Some(bias), ..self }
+    }
+
+    /// Starts each gate's block of `weight_hh` with orthonormal columns.
+    #[must_use]
+    pub fn orthogonal(self, orthogonal: bool) -> Self {
+        Self { orthogonal, ..self }
+    }
+
+    /// The width of the output: D·P of the top layer.
+    pub fn output_size(&self) -> usize {
+        self.inputs(self.num_layers)
+    }
+
+    pub(crate) fn layers(&self) -> usize {
+        self.num_layers
+    }
+
+    pub(crate) fn directions(&self) -> usize {
+        1 + usize::from(self.bidirectional)
+    }
+
+    /// H.
+    pub(crate) fn units(&self, layer: usize) -> usize {
+        self.hidden_sizes.get(layer).or(self.hidden_sizes.first()).copied().unwrap_or(0)
+    }
+
+    /// P.
+    pub(crate) fn width(&self, layer: usize) -> usize {
+        self.proj_size.unwrap_or(self.units(layer))
+    }
+
+    /// H for a cell with memory, and otherwise 0.
+    pub(crate) fn memory(&self, layer: usize) -> usize {
+        if self.cell.has_memory() { self.units(layer) } else { 0 }
+    }
+
+    /// I.
+    pub(crate) fn inputs(&self, layer: usize) -> usize {
+        let below = layer.checked_sub(1);
+        below.map_or(self.input_size, |below| self.directions().saturating_mul(self.width(below)))
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let (layers, sizes, cell) = (self.num_layers, &self.hidden_sizes, self.cell);
+        ensure(
+            (1..=MAX_LAYERS).contains(&layers),
+            "num_layers",
+            format_args!("1 to {MAX_LAYERS}"),
+            layers,
+        )?;
+        ensure(
+            [1, layers].contains(&sizes.len()),
+            "num_layers",
+            format_args!("one for each of {sizes:?}"),
+            layers,
+        )?;
+        check_positive("input_size", self.input_size)?;
+        let mut weights = 0usize;
+        for layer in 0..layers {
+            let (units, projected) = (self.units(layer), self.proj_size.unwrap_or(0));
+            check_positive("hidden_size", units)?;
+            ensure(
+                projected < units,
+                "proj_size",
+                format_args!("less than the hidden size {units}"),
+                projected,
+            )?;
+            let cols = self.inputs(layer).saturating_add(self.width(layer));
+            weights += check_size(
+                "rnn: a layer's weights",
+                &[self.directions(), cell.gates(), units, cols],
+            )?;
+        }
+        check_size("rnn: weights", &[weights])?;
+        let [input, between, output] = self.locked_dropout;
+        let probabilities = [
+            ("dropout", self.dropout),
+            ("locked_dropout", input),
+            ("locked_dropout", between),
+            ("locked_dropout", output),
+            ("weight_dropout", self.weight_dropout),
+            ("state_dropout", self.state_dropout),
+            ("zoneout", self.zoneout[0]),
+            ("zoneout", self.zoneout[1]),
+        ];
+        probabilities.into_iter().try_for_each(|(name, p)| check_probability(name, p))?;
+        let for_lstm = [
+            ("proj_size", self.proj_size.is_some()),
+            ("zoneout of the cell state", self.zoneout[1] > 0.0),
+            ("keep_cells", self.keep_cells),
+        ];
+        for (option, _) in for_lstm.into_iter().filter(|(_, used)| *used) {
+            ensure(cell.has_memory(), option, "an LSTM", format_args!("{cell:?}"))?;
+        }
+        self.forget_bias.map_or(Ok(()), |bias| {
+            let found = format_args!("{bias} for {cell:?} with bias = {}", self.bias);
+            let fits = bias.is_finite() && self.bias && cell.gates() > 1;
+            ensure(fits, "forget_bias", "a finite number, for an LSTM or GRU with biases", found)
+        })
+    }
+
+    pub(super) fn zero_state(&self, batch: usize) -> Result<State> {
+        let zeros = |width: usize| Tensor::zeros(&[batch, self.directions() * width]);
+        let mut state = State::default();
+        for layer in 0..self.layers() {
+            let cell = self.cell.has_memory().then(|| zeros(self.units(layer)));
+            state.push((zeros(self.width(layer))?, cell.transpose()?));
+        }
+        Ok(state)
+    }
+
+    pub(crate) fn check_state(&self, argument: &str, state: &State, batch: usize) -> Result<()> {
+        let (hidden, cell) = (state.hidden(), state.cell());
+        let cells = if self.cell.has_memory() { self.layers() } else { 0 };
+        ensure(
+            (hidden.len(), cell.len()) == (self.layers(), cells),
+            argument,
+            format_args!("{} hidden and {cells} cell states", self.layers()),
+            format_args!("{} and {}", hidden.len(), cell.len()),
+        )?;
+        let check = |part: &str, layer: usize, tensor: &Tensor, width: usize| {
+            let argument = format_args!("{argument}, {part} of layer {layer}");
+            check_shape(argument, tensor.shape(), &[batch, self.directions() * width])
+        };
+        hidden
+            .iter()
+            .enumerate()
+            .try_for_each(|(layer, h)| check("hidden", layer, h, self.width(layer)))?;
+        cell.iter()
+            .enumerate()
+            .try_for_each(|(layer, c)| check("cell", layer, c, self.units(layer)))
+    }
+
+    /// PyTorch's names for the parameters of each direction in turn.
+    pub(super) fn name_params<P>(
+        &self,
+        directions: impl Iterator<Item = Vec<(String, P)>>,
+    ) -> Vec<(String, P)> {
+        let named = |(index, params): (usize, Vec<_>)| {
+            let (layer, suffix) =
+                (index / self.directions(), ["", "_reverse"][index % self.directions()]);
+            params.into_iter().map(move |(name, param)| (format!("{name}_l{layer}{suffix}"), param))
+        };
+        directions.enumerate().flat_map(named).collect()
+    }
+}

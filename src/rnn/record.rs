@@ -1,0 +1,135 @@
+//! The backward pass through a stack of layers.
+
+use super::layer::LayerRecord;
+use super::{RnnConfig, State};
+use crate::error::{check_shape, ensure};
+use crate::packed::{Packing, Sequences};
+use crate::{Dropout, Gradients, Result, Rng, Tensor};
+
+/// What [`Rnn::forward_train`](super::Rnn::forward_train) keeps for the backward pass.
+pub struct RnnRecord {
+    config: RnnConfig,
+    packing: Packing,
+    pub(super) layers: Vec<LayerRecord>,
+    /// The masks on each layer's input, and then on the output.
+    masks: Vec<Vec<Dropout>>,
+    d_cells: Option<Tensor>,
+}
+
+/// The gradients of a recurrent network's inputs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RnnGradients {
+    /// `[N, I]`: that of the input's data.
+    pub input: Tensor,
+    /// That of the initial state.
+    pub initial_state: State,
+}
+
+impl RnnRecord {
+    pub(super) fn new(config: &RnnConfig, packing: &Packing) -> Self {
+        let (config, packing) = (config.clone(), packing.clone());
+        Self { config, packing, layers: Vec::new(), masks: Vec::new(), d_cells: None }
+    }
+
+    /// Draws and applies the masks below layer `index`.
+    pub(super) fn drop_out(
+        &mut self,
+        index: usize,
+        x: Tensor,
+        rng: Option<&mut Rng>,
+    ) -> Result<Tensor> {
+        let [input, between, output] = self.config.locked_dropout;
+        let (each, locked) = match index {
+            0 => (0.0, input),
+            _ if index == self.config.layers() => (0.0, output),
+            _ => (self.config.dropout, between),
+        };
+        let mut masks = Vec::new();
+        if let Some(rng) = rng {
+            masks.extend((each > 0.0).then(|| Dropout::new(each, rng)).transpose()?);
+            masks.extend(
+                (locked > 0.0).then(|| Dropout::locked(locked, &self.packing, rng)).transpose()?,
+            );
+        }
+        let x = apply(&masks, x);
+        self.masks.push(masks);
+        x
+    }
+
+    /// Gives the backward pass the `[N, D·H]` gradient of [`RnnOutput::cells`](super::RnnOutput::cells).
+    #[must_use]
+    pub fn with_cell_gradient(self, d_cells: Tensor) -> Self {
+        Self { d_cells: Some(d_cells), ..self }
+    }
+
+    /// Adds the parameters' gradients to `gradients`, given that of the output's data, `[N, D·P]`, and
+    /// that of the final state. `None` stands for zeros.
+    ///
+    /// # Errors
+    /// If a gradient has the wrong shape.
+    pub fn backward(
+        self,
+        d_output: Option<&Tensor>,
+        d_state: Option<&State>,
+        gradients: &mut Gradients,
+    ) -> Result<RnnGradients> {
+        let batch = self.packing.lengths().len();
+        d_state.map_or(Ok(()), |state| self.config.check_state("rnn: d_state", state, batch))?;
+        let d_state = d_state.map_or_else(State::default, |state| state.map(|d| Some(d.clone())));
+        let (input, initial_state) =
+            self.backward_some(d_output.cloned(), &d_state, true, gradients)?;
+        Ok(RnnGradients { input: input.expect("it was wanted"), initial_state })
+    }
+
+    /// As [`Self::backward`], where any part of the state's gradient may be missing.
+    pub(crate) fn backward_some(
+        self,
+        mut d: Option<Tensor>,
+        d_state: &State<Option<Tensor>>,
+        wants_input: bool,
+        gradients: &mut Gradients,
+    ) -> Result<(Option<Tensor>, State)> {
+        let Self { config, packing, layers, masks, mut d_cells } = self;
+        let (tokens, top) = (packing.row_count(), config.layers() - 1);
+        d.as_ref().map_or(Ok(()), |d| {
+            check_shape("rnn: d_output", d.shape(), &[tokens, config.output_size()])
+        })?;
+        if let Some(d_cells) = &d_cells {
+            ensure(
+                config.keep_cells,
+                "rnn: d_cells",
+                "a network built with keep_cells",
+                "one without",
+            )?;
+            check_shape(
+                "rnn: d_cells",
+                d_cells.shape(),
+                &[tokens, config.directions() * config.units(top)],
+            )?;
+        }
+        let mut d_initial = Vec::new();
+        for (index, layer) in layers.into_iter().enumerate().rev() {
+            d = d.map(|d| apply(&masks[index + 1], d)).transpose()?;
+            let d_final = d_state.layer(index).map(|part| part.and_then(Option::as_ref));
+            let (d_steps, wanted) = (d_cells.take(), wants_input || index > 0);
+            let (d_input, d_layer) =
+                layer.backward([d.as_ref(), d_steps.as_ref()], d_final, wanted, gradients)?;
+            d = d_input;
+            d_initial.push(d_layer);
+        }
+        let mut state = State::default();
+        d_initial.into_iter().rev().for_each(|layer| state.push(layer));
+        Ok((d.map(|d| apply(&masks[0], d)).transpose()?, state))
+    }
+}
+
+fn apply(masks: &[Dropout], x: Tensor) -> Result<Tensor> {
+    masks.iter().try_fold(x, |x, mask| mask.apply(&x))
+}
+
+impl std::fmt::Debug for RnnRecord {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("RnnRecord").field("config", &self.config).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,227 @@
+//! Recurrent states, and what a pass returns.
+
+use std::fmt;
+
+use super::step::Scratch;
+use crate::error::ensure;
+use crate::packed::{Floats, Form};
+use crate::{Error, Result, Tensor};
+
+/// One layer's hidden state and, for an LSTM, its cell state.
+pub(crate) type LayerState<T = Tensor> = (T, Option<T>);
+
+/// The state of a recurrent network: for each layer a hidden state, `[B, D·P]`, and for an LSTM a
+/// cell state, `[B, D·H]`. Sequences are in the caller's order, and the directions lie side by side,
+/// so a bidirectional encoder's state fits a decoder of twice its size.
+///
+/// `T` is [`Tensor`], or [`Var`](crate::Var) on a tape.
+pub struct State<T = Tensor> {
+    pub(super) hidden: Vec<T>,
+    pub(super) cell: Vec<T>,
+    pub(super) scratch: Scratch,
+}
+
+impl<T> State<T> {
+    /// From each layer's hidden state and, for an LSTM, cell state. Shapes are checked on use.
+    pub fn new(hidden: Vec<T>, cell: Vec<T>) -> Self {
+        Self { hidden, cell, scratch: Scratch::default() }
+    }
+
+    /// Each layer's hidden state, from the bottom up.
+    pub fn hidden(&self) -> &[T] {
+        &self.hidden
+    }
+
+    /// Each layer's cell state. Only an LSTM has any.
+    pub fn cell(&self) -> &[T] {
+        &self.cell
+    }
+
+    /// The state made of `f` of each part, such as some of its rows.
+    pub fn try_map<U, E>(&self, mut f: impl FnMut(&T) -> Result<U, E>) -> Result<State<U>, E> {
+        let hidden = self.hidden.iter().map(&mut f).collect::<Result<_, E>>()?;
+        Ok(State::new(hidden, self.cell.iter().map(f).collect::<Result<_, E>>()?))
+    }
+
+    pub(crate) fn map<U>(&self, mut f: impl FnMut(&T) -> U) -> State<U> {
+        State::new(self.hidden.iter().map(&mut f).collect(), self.cell.iter().map(f).collect())
+    }
+
+    pub(crate) fn parts(&self) -> impl Iterator<Item = &T> {
+        self.hidden.iter().chain(&self.cell)
+    }
+
+    pub(super) fn layer(&self, layer: usize) -> [Option<&T>; 2] {
+        [self.hidden.get(layer), self.cell.get(layer)]
+    }
+
+    pub(super) fn push(&mut self, (hidden, cell): LayerState<T>) {
+        self.hidden.push(hidden);
+        self.cell.extend(cell);
+    }
+}
+
+impl State {
+    /// From PyTorch's `h_0` and, for an LSTM, `c_0`, each `[L·D, B, width]`.
+    ///
+    /// # Errors
+    /// If one has another number of axes, or an odd first axis for two directions.
+    pub fn from_stacked<X: Floats>(
+        hidden: &X,
+        cell: Option<&X>,
+        bidirectional: bool,
+    ) -> Result<Self> {
+        let unstack = |stacked: Tensor| {
+            let directions = 1 + usize::from(bidirectional);
+            let (count, batch, width) = match *stacked.shape() {
+                [count, batch, width]
+                    if count % directions == 0 && count <= 2 * super::config::MAX_LAYERS =>
+                {
+                    (count, batch, width)
+                }
+                _ => {
+                    return Err(Error::shape(
+                        "stacked state",
+                        format!("[L * {directions}, B, width]"),
+                        stacked.shape(),
+                    ));
+                }
+            };
+            let parts = (0..count)
+                .map(|index| stacked.slice(0, index..index + 1)?.reshape(&[batch, width]));
+            let parts = parts.collect::<Result<Vec<_>>>()?;
+            parts
+                .chunks(directions)
+                .map(|layer| Tensor::concatenate(&layer.iter().collect::<Vec<_>>(), 1))
+                .collect()
+        };
+        Ok(Self::new(
+            unstack(hidden.tensor())?,
+            cell.map_or(Ok(Vec::new()), |cell| unstack(cell.tensor()))?,
+        ))
+    }
+
+    /// PyTorch's `h_n`: `[L·D, B, P]`.
+    ///
+    /// # Errors
+    /// If the layers differ in width.
+    pub fn stacked_hidden(&self, bidirectional: bool) -> Result<Tensor> {
+        stack(&self.hidden, bidirectional)
+    }
+
+    /// PyTorch's `c_n`: `[L·D, B, H]`.
+    ///
+    /// # Errors
+    /// If the layers differ in width, or there is no cell state.
+    pub fn stacked_cell(&self, bidirectional: bool) -> Result<Tensor> {
+        stack(&self.cell, bidirectional)
+    }
+}
+
+fn stack(layers: &[Tensor], bidirectional: bool) -> Result<Tensor> {
+    ensure(!layers.is_empty(), "stacked state", "at least one layer with this part", "none")?;
+    let (directions, mut parts) = (1 + usize::from(bidirectional), Vec::new());
+    for layer in layers {
+        let (batch, width) = match *layer.shape() {
+            [batch, cols] if cols % directions == 0 => (batch, cols / directions),
+            _ => {
+                return Err(Error::shape(
+                    "state",
+                    format!("[B, {directions} * width]"),
+                    layer.shape(),
+                ));
+            }
+        };
+        for direction in 0..directions {
+            parts.push(
+                layer
+                    .slice(1, direction * width..(direction + 1) * width)?
+                    .reshape(&[1, batch, width])?,
+            );
+        }
+    }
+    Tensor::concatenate(&parts.iter().collect::<Vec<_>>(), 0)
+}
+
+impl<T> Default for State<T> {
+    fn default() -> Self {
+        Self::new(Vec::new(), Vec::new())
+    }
+}
+
+impl<T: Clone> Clone for State<T> {
+    fn clone(&self) -> Self {
+        self.map(T::clone)
+    }
+}
+
+impl<T: PartialEq> PartialEq for State<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.hidden == other.hidden && self.cell == other.cell
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for State<T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("State").field("hidden", &self.hidden).field("cell", &self.cell).finish()
+    }
+}
+
+/// What a recurrent network gives for a batch. Its steps are in the [`Form`] `F`: packed, or a padded array.
+pub struct RnnOutput<F: Form, T = Tensor> {
+    output: F::Of<T>,
+    cells: Option<F::Of<T>>,
+    state: State<T>,
+}
+
+impl<F: Form, T> RnnOutput<F, T> {
+    pub(crate) fn new(output: F::Of<T>, cells: Option<F::Of<T>>, state: State<T>) -> Self {
+        Self { output, cells, state }
+    }
+
+    /// The top layer's output for every token, `D·P` wide, forward direction first.
+    pub fn output(&self) -> &F::Of<T> {
+        &self.output
+    }
+
+    /// The top layer's cell state for every token, `D·H` wide, if the network
+    /// [keeps them](super::RnnConfig::keep_cells).
+    pub fn cells(&self) -> Option<&F::Of<T>> {
+        self.cells.as_ref()
+    }
+
+    /// The final state. An empty sequence keeps its initial one.
+    pub fn state(&self) -> &State<T> {
+        &self.state
+    }
+
+    /// `[B, D·P]`: the top layer's final hidden state. That is the forward direction at each
+    /// sequence's last token, beside the reverse direction at its first.
+    pub fn last(&self) -> &T {
+        self.state.hidden.last().expect("a network has a layer")
+    }
+
+    pub(crate) fn map_steps<G: Form>(
+        self,
+        mut f: impl FnMut(&F::Of<T>) -> Result<G::Of<T>>,
+    ) -> Result<RnnOutput<G, T>> {
+        Ok(RnnOutput::new(f(&self.output)?, self.cells.as_ref().map(f).transpose()?, self.state))
+    }
+}
+
+impl<F: Form<Of<T>: Clone>, T: Clone> Clone for RnnOutput<F, T> {
+    fn clone(&self) -> Self {
+        Self::new(self.output.clone(), self.cells.clone(), self.state.clone())
+    }
+}
+
+impl<F: Form<Of<T>: fmt::Debug>, T: fmt::Debug> fmt::Debug for RnnOutput<F, T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut fields = f.debug_struct("RnnOutput");
+        fields
+            .field("output", &self.output)
+            .field("cells", &self.cells)
+            .field("state", &self.state)
+            .finish()
+    }
+}

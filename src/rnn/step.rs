@@ -1,0 +1,103 @@
+//! One step at a time, for streams and decoders.
+
+use ndarray::{ArrayRef2, ArrayView2};
+
+use super::{Rnn, State};
+use crate::error::{check_shape, ensure};
+use crate::kernels::recurrence::{Walk, Workspace, forward};
+use crate::kernels::{MatMut, Sheet, parallel};
+use crate::{Result, Tensor};
+
+/// The buffers that a state keeps from one step to the next.
+#[derive(Default)]
+pub(super) struct Scratch {
+    space: Workspace,
+    input: Sheet,
+    output: Sheet,
+    /// Zoneout's shares of the hidden and the cell state.
+    kept: [Sheet; 2],
+}
+
+impl Rnn {
+    /// Advances `state` by one `[B, I]` input, and returns the `[B, P]` output. Dropout is off.
+    ///
+    /// The state keeps the step's buffers. For a single stream the step runs on the calling thread
+    /// and, after the first, allocates nothing.
+    ///
+    /// ```
+    /// use packrnn::{Cell, Rng, Rnn, ndarray::array};
+    ///
+    /// let gru = Rnn::builder(Cell::Gru, 2, 8).build(&mut Rng::new(1))?;
+    /// let mut state = gru.zero_state(1)?;
+    /// for frame in [array![[0.5, 1.0]], array![[0.0, -1.0]]] {
+    ///     assert_eq!(gru.step(&frame, &mut state)?.dim(), (1, 8));
+    /// }
+    /// # Ok::<(), packrnn::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the network is bidirectional, or the input or the state has the wrong shape.
+    pub fn step<'s>(
+        &self,
+        input: &ArrayRef2<f32>,
+        state: &'s mut State,
+    ) -> Result<ArrayView2<'s, f32>> {
+        let (config, batch) = (&self.config, input.nrows());
+        self.check_steppable()?;
+        check_shape("rnn: input", input.shape(), &[batch, config.input_size])?;
+        config.check_state("rnn: state", state, batch)?;
+        let State { hidden, cell, scratch: Scratch { space, input: copy, output, kept } } = state;
+        copy.resize(batch, config.input_size);
+        for (index, row) in input.rows().into_iter().enumerate() {
+            copy.view_mut().row(index).iter_mut().zip(row).for_each(|(to, from)| *to = *from);
+        }
+        let threads = if batch == 1 { 1 } else { parallel::threads() };
+        for (layer, direction) in self.directions.iter().enumerate() {
+            let (units, width) = (config.units(layer), config.width(layer));
+            let (below, own) = hidden.split_at_mut(layer);
+            let x = below.last().map_or(Ok(copy.view()), |below| below.matrix(1))?;
+            let memory = cell
+                .get_mut(layer)
+                .map_or(Ok(MatMut::new(&mut [], batch, 0)), |cell| cell.matrix_mut(1))?;
+            output.resize(batch, width);
+            let mut pass = direction.operands(
+                config.cell,
+                x,
+                output.view_mut(),
+                [own[0].matrix_mut(1)?, memory],
+            )?;
+            let mut shares = kept.iter_mut().zip(config.zoneout).zip([width, units]).map(
+                |((sheet, p), cols)| {
+                    (p > 0.0).then(|| {
+                        sheet.resize(batch, cols);
+                        sheet.view_mut().fill(p);
+                        Sheet::view(sheet)
+                    })
+                },
+            );
+            (pass.masks.keep_hidden, pass.masks.keep_memory) =
+                (shares.next().flatten(), shares.next().flatten());
+            let walk = Walk {
+                cell: config.cell,
+                units,
+                width,
+                offsets: &[0, batch],
+                reverse: false,
+                threads,
+            };
+            forward(walk, pass, space, false);
+        }
+        let top: &Tensor = &hidden[config.layers() - 1];
+        Ok(ArrayView2::from_shape((batch, config.output_size()), top.values()?)
+            .expect("checked above"))
+    }
+
+    pub(crate) fn check_steppable(&self) -> Result<()> {
+        ensure(
+            !self.config.bidirectional,
+            "a single step",
+            "a network with one direction",
+            "a bidirectional one",
+        )
+    }
+}
