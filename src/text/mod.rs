@@ -1,0 +1,29 @@
+//! Text as people have it: reading, vocabularies, corpora, batches, word vectors and BLEU.
+//!
+//! ```
+//! use packrnn::text::{CorpusBuilder, TextReader, VocabularyConfig};
+//!
+//! let mut builder = CorpusBuilder::learning(VocabularyConfig::default());
+//! builder.read(TextReader::new("a  cat\r\na dog".as_bytes(), "an example")?)?;
+//! let corpus = builder.finish()?;
+//! let lines: Vec<_> = corpus.lines().map(|line| corpus.vocabulary().decode(line)).collect::<Result<_, _>>()?;
+//! assert_eq!(lines, ["a cat", "a dog"]);
+//! # Ok::<(), packrnn::Error>(())
+//! ```
+
+mod batching;
+mod bleu;
+mod corpus;
+mod decoding;
+mod reader;
+#[cfg_attr(not(feature = "tokenizers"), path = "no_subwords.rs")]
+mod subwords;
+mod vectors;
+mod vocabulary;
+
+pub use batching::Batching;
+pub use bleu::Bleu;
+pub use corpus::{Corpus, CorpusBuilder, ParallelCorpus};
+pub use reader::TextReader;
+pub use vectors::WordVectors;
+pub use vocabulary::{Unit, Vocabulary, VocabularyConfig};

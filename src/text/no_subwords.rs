@@ -1,0 +1,40 @@
+//! In place of subwords, in a build without them.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::{Error, Result};
+
+#[derive(Debug)]
+pub enum Subwords {}
+
+fn missing() -> Error {
+    Error::invalid("subwords", "a build with the feature `tokenizers`", "one without")
+}
+
+impl Subwords {
+    pub fn parse(_: &Path, _: Value) -> Result<Self> {
+        Err(missing())
+    }
+
+    pub fn learn(_: impl Iterator<Item = String> + Send, _: usize, _: usize) -> Result<Self> {
+        Err(missing())
+    }
+
+    pub fn tokens(&self) -> Result<Vec<String>> {
+        match *self {}
+    }
+
+    pub fn encode(&self, _: &str) -> Result<Vec<u32>> {
+        match *self {}
+    }
+
+    pub fn decode(&self, _: &[u32]) -> Result<String> {
+        match *self {}
+    }
+
+    pub fn to_json(&self) -> Result<Value> {
+        match *self {}
+    }
+}

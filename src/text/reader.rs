@@ -1,0 +1,233 @@
+//! Lines of clean text.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use unicode_normalization::char::is_combining_mark;
+use unicode_normalization::{UnicodeNormalization, is_nfc};
+
+use super::decoding::{Decoding, End, unpacked};
+use crate::{Error, Result};
+
+/// The bytes in a line that is read whole, and how far ahead a CR looks for an LF.
+const MAX_LINE: usize = 1 << 20;
+/// The bytes after which a line that is read as a stream is cut.
+const PIECE: usize = 1 << 16;
+
+/// Composes accents, drops byte-order marks, and leaves one plain space between words.
+pub(crate) fn clean(text: &str) -> String {
+    let mut clean = String::with_capacity(text.len());
+    for word in text.split_whitespace() {
+        let mut parts = word.split('\u{feff}').filter(|part| !part.is_empty()).peekable();
+        clean.extend(parts.peek().filter(|_| !clean.is_empty()).map(|_| ' '));
+        clean.extend(parts);
+    }
+    if clean.is_ascii() || is_nfc(&clean) { clean } else { clean.nfc().collect() }
+}
+
+/// Part of a line.
+pub(crate) struct Piece {
+    /// Clean text, which starts with a space if one lay between it and the piece before.
+    pub text: String,
+    pub ends_line: bool,
+}
+
+/// An iterator over the lines of a text, as a stream.
+///
+/// It reads gzip, UTF-8 and UTF-16, with or without a byte-order mark. Accents are composed (NFC),
+/// and each run of white space of any kind becomes one space. Lines end at LF. A lone CR ends lines
+/// only in a file that has no LF within its first MiB after one; otherwise it is a space, as is U+2028.
+///
+/// An item is an error, with the file and the line, if the bytes are not text in that encoding or a
+/// line is longer than 1 MiB. A [`Corpus`](super::Corpus) takes lines of any length.
+pub struct TextReader<'a> {
+    source: Decoding<'a>,
+    name: PathBuf,
+    /// Decoded text, of which `used` bytes have been given out.
+    text: String,
+    used: usize,
+    end: Option<End>,
+    /// Whether a CR ends a line, once that is known.
+    cr_ends_lines: Option<bool>,
+    after_cr: bool,
+    lines: usize,
+    /// Whether pieces of the current line have been given out, whether any had text, and whether a space is owed.
+    open: [bool; 3],
+}
+
+impl<'a> TextReader<'a> {
+    /// Reads a file or a named pipe.
+    ///
+    /// # Errors
+    /// If it cannot be opened.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        Self::new(File::open(path).map_err(Error::io(path))?, path)
+    }
+
+    /// Reads any source, such as standard input. Errors call it `name`.
+    pub fn new(source: impl Read + Send + 'a, name: impl Into<PathBuf>) -> Result<Self> {
+        let name = name.into();
+        let source = Decoding::new(unpacked(source).map_err(Error::io(&name))?);
+        Ok(Self {
+            source,
+            name,
+            text: String::new(),
+            used: 0,
+            end: None,
+            cr_ends_lines: None,
+            after_cr: false,
+            lines: 0,
+            open: [false; 3],
+        })
+    }
+
+    /// Reads another encoding, such as `latin1` or `shift_jis`. A byte-order mark overrides it.
+    ///
+    /// # Errors
+    /// If the Encoding Standard has no such label.
+    pub fn encoding(mut self, label: &str) -> Result<Self> {
+        let encoding = encoding_rs::Encoding::for_label_no_replacement(label.as_bytes());
+        self.source.named = Some(encoding.ok_or_else(|| {
+            Error::invalid("encoding", "a label such as latin1, koi8-r or shift_jis", label)
+        })?);
+        Ok(self)
+    }
+
+    /// Whether the next line has been read from the source already, so that taking it cannot block.
+    pub fn has_line_ready(&self) -> bool {
+        let rest = &self.text[self.used..];
+        rest.contains('\n') || self.cr_ends_lines == Some(true) && rest.contains('\r')
+    }
+
+    pub(crate) fn name(&self) -> &Path {
+        &self.name
+    }
+
+    /// An error about the line that was read last.
+    pub(crate) fn error(&self, reason: impl std::fmt::Display) -> Error {
+        Error::format(&self.name, format!("line {} {reason}", self.lines))
+    }
+
+    /// Reads on, and says whether that was possible.
+    fn fill(&mut self) -> bool {
+        if self.end.is_some() {
+            return false;
+        }
+        self.text.drain(..std::mem::take(&mut self.used));
+        self.end = self.source.read(&mut self.text).err();
+        true
+    }
+
+    /// The text up to the next line end, or about `most` bytes if that is further, and whether the line ended.
+    fn raw(&mut self, most: usize) -> Result<Option<(String, bool)>> {
+        loop {
+            if self.after_cr && self.used < self.text.len() {
+                self.used += usize::from(self.text[self.used..].starts_with('\n'));
+                self.after_cr = false;
+            }
+            let (rest, cr) = (&self.text[self.used..], self.cr_ends_lines != Some(false));
+            let (len, skipped) =
+                match rest.bytes().position(|byte| byte == b'\n' || cr && byte == b'\r') {
+                    Some(at) if self.cr_ends_lines.is_none() => {
+                        let (has_lf, far) = (rest[at..].contains('\n'), rest.len() - at > MAX_LINE);
+                        if has_lf || far || !self.fill() {
+                            self.cr_ends_lines = Some(!has_lf);
+                        }
+                        continue;
+                    }
+                    Some(at) => (at, 1),
+                    None if rest.len() > most => (cut(rest), 0),
+                    None if self.end.is_none() => {
+                        self.fill();
+                        continue;
+                    }
+                    None => return self.last(),
+                };
+            let text = rest[..len].to_owned();
+            self.after_cr = rest[len..].starts_with('\r');
+            self.used += len + skipped;
+            self.lines += usize::from(!self.open[0]);
+            self.open[0] = skipped == 0;
+            return Ok(Some((text, skipped == 1)));
+        }
+    }
+
+    /// What is left once the source has ended: a last line without its end, an error, or nothing.
+    fn last(&mut self) -> Result<Option<(String, bool)>> {
+        let (text, open) = (self.text.split_off(self.used), std::mem::take(&mut self.open[0]));
+        self.lines += usize::from(!open);
+        match self.end.replace(End::Finished) {
+            Some(End::Failed(cause)) => Err(Error::io(&self.name)(cause)),
+            Some(End::Malformed(encoding)) => Err(self
+                .error(format!("is not {encoding}; name its encoding, as in --encoding latin1"))),
+            _ => Ok((open || !text.is_empty()).then_some((text, true))),
+        }
+    }
+
+    pub(crate) fn piece(&mut self) -> Result<Option<Piece>> {
+        let Some((raw, ends_line)) = self.raw(PIECE)? else { return Ok(None) };
+        let ([open, has_text, owed], mut text) = (self.open, clean(&raw));
+        let owed = owed || raw.starts_with(char::is_whitespace);
+        if has_text && owed && !text.is_empty() {
+            text.insert(0, ' ');
+        }
+        let still_owed = raw.ends_with(char::is_whitespace) || owed && text.is_empty();
+        self.open = [open, open && (has_text || !text.is_empty()), open && still_owed];
+        Ok(Some(Piece { text, ends_line }))
+    }
+
+    fn raw_line(&mut self) -> Result<Option<String>> {
+        match self.raw(MAX_LINE)? {
+            Some((text, ended)) if !ended || text.len() > MAX_LINE => {
+                (self.used, self.end, self.open) =
+                    (self.text.len(), Some(End::Finished), [false; 3]);
+                Err(self.error(format!("is longer than the limit of {MAX_LINE} bytes")))
+            }
+            line => Ok(line.map(|(text, _)| text)),
+        }
+    }
+
+    /// The two sides of the next line of a tab-separated file. A blank line is two empty sides.
+    ///
+    /// # Errors
+    /// If the line has another count of fields.
+    pub fn next_pair(&mut self) -> Result<Option<[String; 2]>> {
+        let Some(line) = self.raw_line()? else { return Ok(None) };
+        let mut fields: Vec<_> = line.split('\t').map(clean).collect();
+        if fields.len() != 2 {
+            fields.retain(|field| !field.is_empty());
+        }
+        match <[String; 2]>::try_from(fields) {
+            Err(fields) if !fields.is_empty() => {
+                Err(self
+                    .error(format!("should have 2 tab-separated fields, and has {}", fields.len())))
+            }
+            pair => Ok(Some(pair.unwrap_or_default())),
+        }
+    }
+}
+
+/// Where to cut text that has no line end: at its last space, or failing that before its last whole character.
+fn cut(text: &str) -> usize {
+    let near_end = || text.char_indices().rev().take_while(|(at, _)| *at > text.len() / 2);
+    let whole = || {
+        near_end().find(|&(_, c)| !is_combining_mark(c) && !('\u{1160}'..='\u{11ff}').contains(&c))
+    };
+    near_end().find(|(_, c)| c.is_whitespace()).or_else(whole).map_or(text.len(), |(at, _)| at)
+}
+
+impl Iterator for TextReader<'_> {
+    type Item = Result<String>;
+
+    fn next(&mut self) -> Option<Result<String>> {
+        self.raw_line().transpose().map(|line| line.map(|line| clean(&line)))
+    }
+}
+
+impl std::fmt::Debug for TextReader<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("TextReader").field("name", &self.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,91 @@
+//! Subwords, through Hugging Face's `tokenizers`.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+
+use serde_json::Value;
+use tokenizers::models::TrainerWrapper;
+use tokenizers::models::bpe::{BPE, BpeTrainerBuilder};
+use tokenizers::pre_tokenizers::metaspace::Metaspace;
+use tokenizers::pre_tokenizers::punctuation::Punctuation;
+use tokenizers::pre_tokenizers::sequence::Sequence;
+use tokenizers::{AddedToken, Tokenizer};
+
+use super::vocabulary::MAX_VOCABULARY;
+use crate::error::ensure;
+use crate::{Error, Result};
+
+/// What a learnt vocabulary makes of a character that it has never seen.
+const UNKNOWN: &str = "[UNK]";
+
+#[derive(Debug)]
+pub struct Subwords(Tokenizer);
+
+/// Runs the tokenizer, which panics on some files that contradict themselves.
+fn guarded<T>(call: impl FnOnce() -> tokenizers::Result<T>) -> Result<T> {
+    let result = catch_unwind(AssertUnwindSafe(call))
+        .unwrap_or_else(|_| Err("parts that contradict each other".into()));
+    result.map_err(|error| Error::invalid("tokenizer", "one that works", error))
+}
+
+impl Subwords {
+    pub fn parse(path: &Path, json: Value) -> Result<Self> {
+        let parse = || {
+            let mut tokenizer = Tokenizer::from_bytes(json.to_string())?;
+            tokenizer.with_padding(None).with_truncation(None)?;
+            Ok(Self(tokenizer))
+        };
+        guarded(parse).map_err(|error| Error::format(path, error))
+    }
+
+    /// Byte-pair encoding that marks spaces and keeps punctuation apart, so decoding restores the text.
+    pub fn learn(
+        lines: impl Iterator<Item = String> + Send,
+        size: usize,
+        min_count: usize,
+    ) -> Result<Self> {
+        guarded(|| {
+            let mut tokenizer = Tokenizer::new(BPE::builder().unk_token(UNKNOWN.into()).build()?);
+            tokenizer.with_pre_tokenizer(Some(Sequence::new(vec![
+                Metaspace::default().into(),
+                Punctuation::default().into(),
+            ])));
+            tokenizer.with_decoder(Some(Metaspace::default()));
+            let trainer = BpeTrainerBuilder::new()
+                .vocab_size(size)
+                .min_frequency(min_count as u64)
+                .show_progress(false);
+            let trainer = trainer.special_tokens(vec![AddedToken::from(UNKNOWN, true)]).build();
+            tokenizer.train(&mut TrainerWrapper::from(trainer), lines)?;
+            Ok(Self(tokenizer))
+        })
+    }
+
+    /// Every token by id. An id that is not in use has an empty one.
+    pub fn tokens(&self) -> Result<Vec<String>> {
+        let ids = self.0.get_vocab(true);
+        let (size, most) = (
+            ids.values().max().map_or(0, |&id| id as usize + 1),
+            (2 * ids.len() + 1024).min(MAX_VOCABULARY),
+        );
+        ensure(
+            size <= most,
+            "tokenizer",
+            format_args!("ids below {most}"),
+            size.saturating_sub(1),
+        )?;
+        Ok((0..size as u32).map(|id| self.0.id_to_token(id).unwrap_or_default()).collect())
+    }
+
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        guarded(|| Ok(self.0.encode_fast(text, false)?.get_ids().to_vec()))
+    }
+
+    pub fn decode(&self, ids: &[u32]) -> Result<String> {
+        guarded(|| self.0.decode(ids, true))
+    }
+
+    pub fn to_json(&self) -> Result<Value> {
+        guarded(|| Ok(serde_json::to_value(&self.0)?))
+    }
+}

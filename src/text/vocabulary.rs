@@ -1,0 +1,251 @@
+//! Tokens and their ids.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::reader::clean;
+use super::subwords::Subwords;
+use crate::error::ensure;
+use crate::files::{parse_json, to_json};
+use crate::{Error, Result};
+
+/// The most tokens in a vocabulary.
+pub(super) const MAX_VOCABULARY: usize = 1 << 26;
+/// The names of the first ids.
+const RESERVED: [&str; 2] = ["<unk>", "<eos>"];
+
+/// What a token is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Unit {
+    /// Text between spaces.
+    #[default]
+    Words,
+    /// A Unicode scalar value, the space included.
+    Characters,
+    /// A piece of a word, by byte-pair encoding or from a `tokenizer.json`. Needs the feature `tokenizers`.
+    Subwords,
+}
+
+impl Unit {
+    /// Splits clean text into characters, or else into words.
+    pub(super) fn split(self, text: &str) -> impl Iterator<Item = &str> {
+        let by_character = self == Self::Characters;
+        let parts = text.split_inclusive(move |c| by_character || c == ' ');
+        parts
+            .map(move |part| if by_character { part } else { part.trim_end_matches(' ') })
+            .filter(|part| !part.is_empty())
+    }
+}
+
+/// How a vocabulary is learnt from a corpus. Tokens that it leaves out become `<unk>`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct VocabularyConfig {
+    /// What a token is.
+    pub unit: Unit,
+    /// The most tokens, the two reserved ones included; the commonest stay. Subwords default to 8,000.
+    pub max_size: Option<usize>,
+    /// How often a token must occur.
+    pub min_count: usize,
+}
+
+/// Tokens and their ids. Clones are cheap.
+///
+/// Id 0 is `<unk>`, for every token that the vocabulary lacks and for the word `<unk>` itself. Id 1
+/// is `<eos>`, which ends each line and also comes before its first token. The *word* `<eos>` in a
+/// text is an ordinary one with an id of its own, so it cannot end a line.
+#[derive(Clone, Debug)]
+pub struct Vocabulary(Arc<Tables>);
+
+#[derive(Debug)]
+struct Tables {
+    unit: Unit,
+    tokens: Vec<String>,
+    ids: HashMap<String, u32>,
+    subwords: Option<Subwords>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    unit: Unit,
+    /// From id 2.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    tokens: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tokenizer: Option<serde_json::Value>,
+}
+
+impl Vocabulary {
+    /// The id of `<unk>`.
+    pub const UNKNOWN: u32 = 0;
+    /// The id of `<eos>`.
+    pub const END: u32 = 1;
+
+    /// A vocabulary of words or characters, in which `tokens` have the ids from 2.
+    ///
+    /// # Errors
+    /// If a token comes twice or is `<unk>`, there are more than 2<sup>26</sup>, or the unit is subwords.
+    pub fn new(unit: Unit, tokens: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
+        ensure(
+            unit != Unit::Subwords,
+            "vocabulary: unit",
+            "words or characters, or a tokenizer",
+            "subwords",
+        )?;
+        let tables = Tables::new(unit, tokens.into_iter().map(Into::into), None)?;
+        let repeated = (2..).zip(&tables.tokens[2..]).find(|(id, token)| tables.ids[*token] != *id);
+        ensure(
+            repeated.is_none(),
+            "vocabulary",
+            "each token once",
+            format_args!("{:?} again", repeated.map_or("", |(_, token)| token)),
+        )?;
+        Ok(Self(Arc::new(tables)))
+    }
+
+    /// The subwords of a Hugging Face `tokenizer.json`, whose ids are each 2 higher here.
+    ///
+    /// # Errors
+    /// If the file is broken, or this build lacks the feature `tokenizers`.
+    pub fn from_tokenizer(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        Self::of_subwords(Subwords::parse(
+            path,
+            parse_json(path, &std::fs::read(path).map_err(Error::io(path))?)?,
+        )?)
+    }
+
+    pub(super) fn of_subwords(subwords: Subwords) -> Result<Self> {
+        Tables::new(Unit::Subwords, subwords.tokens()?.into_iter(), Some(subwords))
+            .map(|tables| Self(Arc::new(tables)))
+    }
+
+    /// What a token is.
+    pub fn unit(&self) -> Unit {
+        self.0.unit
+    }
+
+    /// The count of ids.
+    pub fn size(&self) -> usize {
+        self.0.tokens.len()
+    }
+
+    /// The id of a token, if it has one.
+    pub fn id(&self, token: &str) -> Option<u32> {
+        self.0.ids.get(token).copied()
+    }
+
+    /// The token of an id, if it has one.
+    pub fn token(&self, id: u32) -> Option<&str> {
+        self.0.tokens.get(id as usize).map(String::as_str)
+    }
+
+    /// The ids of one line, cleaned as a [`TextReader`](super::TextReader) does, with no `<eos>`.
+    ///
+    /// # Errors
+    /// If a tokenizer fails.
+    pub fn encode(&self, line: &str) -> Result<Vec<u32>> {
+        let mut ids = Vec::new();
+        self.encode_into(&clean(line), &mut ids).map(|()| ids)
+    }
+
+    pub(crate) fn encode_into(&self, clean: &str, ids: &mut Vec<u32>) -> Result<()> {
+        match &self.0.subwords {
+            Some(subwords) => {
+                ids.extend(subwords.encode(clean)?.iter().map(|id| id + RESERVED.len() as u32))
+            }
+            None => ids.extend(
+                self.unit().split(clean).map(|token| self.id(token).unwrap_or(Self::UNKNOWN)),
+            ),
+        }
+        Ok(())
+    }
+
+    /// The text of each token of a line, unknown ones included.
+    pub(crate) fn split(&self, line: &str) -> Result<Vec<String>> {
+        match self.unit() {
+            Unit::Subwords => Ok(self
+                .encode(line)?
+                .iter()
+                .map(|&id| self.token(id).unwrap_or_default().into())
+                .collect()),
+            unit => Ok(unit.split(&clean(line)).map(Into::into).collect()),
+        }
+    }
+
+    /// The text of `ids`, in which each `<eos>` is a line end.
+    ///
+    /// # Errors
+    /// If an id is outside the vocabulary.
+    pub fn decode(&self, ids: &[u32]) -> Result<String> {
+        crate::packed::check_ids("decode: id", ids, self.size(), |_| false)?;
+        let line = |ids: &[u32]| match &self.0.subwords {
+            Some(subwords) => subwords
+                .decode(
+                    &ids.iter()
+                        .filter_map(|id| id.checked_sub(RESERVED.len() as u32))
+                        .collect::<Vec<_>>(),
+                )
+                .map(|text| clean(&text)),
+            None => Ok(self.join(ids.iter().filter_map(|&id| self.token(id)))),
+        };
+        Ok(ids.split(|&id| id == Self::END).map(line).collect::<Result<Vec<_>>>()?.join("\n"))
+    }
+
+    /// Joins words or characters into a line.
+    pub(crate) fn join<'t>(&self, tokens: impl Iterator<Item = &'t str>) -> String {
+        tokens.collect::<Vec<_>>().join(if self.unit() == Unit::Characters { "" } else { " " })
+    }
+
+    pub(crate) fn to_json(&self) -> Result<String> {
+        let tokenizer = self.0.subwords.as_ref().map(Subwords::to_json).transpose()?;
+        let tokens =
+            if tokenizer.is_some() { Vec::new() } else { self.0.tokens[RESERVED.len()..].to_vec() };
+        to_json(&Stored { unit: self.unit(), tokens, tokenizer })
+    }
+
+    pub(crate) fn parse(path: &Path, bytes: &[u8]) -> Result<Self> {
+        match parse_json(path, bytes)? {
+            Stored { unit: Unit::Subwords, tokenizer: Some(tokenizer), .. } => {
+                Self::of_subwords(Subwords::parse(path, tokenizer)?)
+            }
+            Stored { unit, tokens, .. } => {
+                Self::new(unit, tokens).map_err(|error| Error::format(path, error))
+            }
+        }
+    }
+}
+
+impl Tables {
+    fn new(
+        unit: Unit,
+        tokens: impl Iterator<Item = String>,
+        subwords: Option<Subwords>,
+    ) -> Result<Self> {
+        let tokens: Vec<_> =
+            RESERVED.into_iter().map(String::from).chain(tokens).take(MAX_VOCABULARY + 1).collect();
+        ensure(
+            tokens.len() <= MAX_VOCABULARY,
+            "vocabulary",
+            format_args!("at most {MAX_VOCABULARY} tokens"),
+            "more",
+        )?;
+        let mut ids = HashMap::with_capacity(tokens.len());
+        for (id, token) in (0..).zip(&tokens).filter(|(id, _)| *id != Vocabulary::END) {
+            ids.entry(token.clone()).or_insert(id);
+        }
+        Ok(Self { unit, tokens, ids, subwords })
+    }
+}
+
+/// The same unit, and the same tokens under the same ids.
+impl PartialEq for Vocabulary {
+    fn eq(&self, other: &Self) -> bool {
+        self.unit() == other.unit() && self.0.tokens == other.0.tokens
+    }
+}
