@@ -1,6 +1,6 @@
 //! Writing files so that a crash never leaves half of one.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
@@ -9,15 +9,18 @@ use serde::de::DeserializeOwned;
 
 use crate::{Error, Result};
 
-/// Replaces the file at `path` by `bytes` all at once, and syncs it to the disk.
-pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
+/// Replaces the file at `path` by what `fill` writes, all at once, and syncs it to the disk.
+pub fn write_atomically(
+    path: &Path,
+    fill: impl FnOnce(&mut dyn Write) -> std::io::Result<()>,
+) -> Result<()> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
     let folder = folder.unwrap_or(Path::new("."));
     // A file made this way gets the usual permissions, which a temporary file does not.
     let create = |path: &Path| File::create_new(path);
     let write = || {
         let mut file = tempfile::Builder::new().make_in(folder, create)?;
-        file.write_all(bytes)?;
+        fill(file.as_file_mut())?;
         file.as_file().sync_all()?;
         file.persist(path).map(drop).map_err(|failure| failure.error)
     };
@@ -33,9 +36,8 @@ pub fn sync_folder(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let bytes = fs::read(path).map_err(Error::io(path))?;
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+pub fn parse_json<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     serde_json::from_slice(bytes).map_err(|error| Error::format(path, error))
 }
 

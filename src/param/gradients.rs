@@ -55,8 +55,9 @@ impl RowGradient {
                 parallel::for_rows(out, |index, out| {
                     out.fill(0.0);
                     for (own, values) in sides {
-                        own.binary_search(&rows[index])
-                            .map_or((), |at| add_scaled(out, 1.0, values.row(at)));
+                        if let Ok(at) = own.binary_search(&rows[index]) {
+                            add_scaled(out, 1.0, values.row(at));
+                        }
                     }
                 })
             })?;
@@ -221,6 +222,15 @@ impl Gradients {
     pub(crate) fn take_dense(&mut self, id: u64, shape: &[usize]) -> Result<Option<Tensor>> {
         self.settle()?;
         self.by_id.remove(&id).map(|gradient| gradient.to_dense(shape)).transpose()
+    }
+
+    /// Removes a gradient that is stored by row.
+    pub(crate) fn take_rows(&mut self, id: u64) -> Result<Option<RowGradient>> {
+        self.settle()?;
+        Ok(match self.by_id.remove(&id) {
+            Some(Gradient::Rows(rows)) => Some(rows),
+            _ => None,
+        })
     }
 
     /// Applies the pending factor.

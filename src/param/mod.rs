@@ -2,6 +2,7 @@
 
 mod gradients;
 mod module;
+mod pytorch;
 mod staging;
 mod weights;
 
@@ -20,7 +21,7 @@ pub(crate) use staging::Outer;
 use crate::error::check_shape;
 use crate::kernels::Panels;
 use crate::kernels::recurrence::Cell;
-use crate::{Result, Rng, Tensor};
+use crate::{Device, Result, Rng, Tensor};
 
 /// A number that no other parameter or tape has.
 pub(crate) fn fresh_id() -> u64 {
@@ -50,6 +51,7 @@ pub struct Param {
     id: u64,
     value: Tensor,
     frozen: bool,
+    device: Device,
     copies: Arc<Copies>,
 }
 
@@ -72,7 +74,13 @@ fn cached<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T>
 impl Param {
     /// A parameter with this value, from a [`Tensor`] or an owned ndarray.
     pub fn new(value: impl Into<Tensor>) -> Self {
-        Self { id: fresh_id(), value: value.into(), frozen: false, copies: Arc::default() }
+        Self {
+            id: fresh_id(),
+            value: value.into(),
+            frozen: false,
+            device: Device::default(),
+            copies: Arc::default(),
+        }
     }
 
     /// A parameter drawn evenly from `-bound` to `bound`.
@@ -115,6 +123,11 @@ impl Param {
     /// Whether the parameter is left out of training. See [`Module::set_frozen`].
     pub fn is_frozen(&self) -> bool {
         self.frozen
+    }
+
+    /// Where products with this parameter run. See [`Module::to_device`].
+    pub fn device(&self) -> &Device {
+        &self.device
     }
 
     /// Zeros that are about to be replaced, and whose memory is never touched.
@@ -165,7 +178,13 @@ impl Param {
 
 impl Clone for Param {
     fn clone(&self) -> Self {
-        Self { id: fresh_id(), value: self.value.clone(), copies: self.copies.clone(), ..*self }
+        Self {
+            id: fresh_id(),
+            value: self.value.clone(),
+            copies: self.copies.clone(),
+            device: self.device.clone(),
+            ..*self
+        }
     }
 }
 

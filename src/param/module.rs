@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Param, Weights};
-use crate::{Error, Result};
+use crate::{Device, Error, Result};
 
 /// Anything that has parameters. Optimisers, saving and freezing all go through this one walk.
 ///
@@ -19,6 +19,13 @@ pub trait Module {
     /// Stops or resumes training. A frozen parameter gets no gradient and no update.
     fn set_frozen(&mut self, frozen: bool) {
         self.params_mut().into_iter().for_each(|(_, param)| param.frozen = frozen);
+    }
+
+    /// Chooses where, and in what precision, the products with these parameters run.
+    fn to_device(&mut self, device: &Device) {
+        for (_, param) in self.params_mut() {
+            (param.device, param.copies) = (device.clone(), Default::default());
+        }
     }
 
     /// The current values by name, as PyTorch's `state_dict`. Nothing is copied.
@@ -96,18 +103,18 @@ macro_rules! impl_module {
         $(tied { $($alias:literal = $owner:ident . $getter:ident ()),* $(,)? })?) => {
         impl $crate::Module for $type {
             fn params(&self) -> ::std::vec::Vec<(::std::string::String, &$crate::Param)> {
-                ::std::iter::empty()
-                    $(.chain($crate::impl_module!(@under $field, $crate::Module::params(&self.$field))))*
+                $crate::impl_module!(@walk params, $($field = &self.$field),*)
                     $($(.chain([($alias.into(), self.$owner.$getter())]))*)?
                     .collect()
             }
 
             fn params_mut(&mut self) -> ::std::vec::Vec<(::std::string::String, &mut $crate::Param)> {
-                ::std::iter::empty()
-                    $(.chain($crate::impl_module!(@under $field, $crate::Module::params_mut(&mut self.$field))))*
-                    .collect()
+                $crate::impl_module!(@walk params_mut, $($field = &mut self.$field),*).collect()
             }
         }
+    };
+    (@walk $method:ident, $($field:ident = $member:expr),*) => {
+        ::std::iter::empty()$(.chain($crate::impl_module!(@under $field, $crate::Module::$method($member))))*
     };
     (@under $field:ident, $params:expr) => {
         $params.into_iter().map(|(name, param)| {

@@ -1,11 +1,10 @@
 //! Named tensors, and the safetensors files that hold them.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use half::{bf16, f16};
-use safetensors::tensor::TensorView;
+use safetensors::tensor::{Metadata, TensorInfo};
 use safetensors::{Dtype, SafeTensors};
 
 use crate::{Error, Result, Tensor, files};
@@ -22,21 +21,30 @@ use crate::{Error, Result, Tensor, files};
 pub struct Weights(BTreeMap<String, Tensor>);
 
 impl Weights {
-    /// Reads a safetensors file. Tensors in f64, f16 and bf16 become f32, and those that hold no
-    /// floats are left out.
+    /// Reads a safetensors file or, with the feature `pytorch`, one from `torch.save`, running none of
+    /// its code. Nested dicts give dotted names. Tensors in f64, f16 and bf16 become f32, and those
+    /// that hold no floats are left out.
     ///
     /// # Errors
     /// If the file is missing or broken.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let bytes = std::fs::read(path).map_err(Error::io(path))?;
-        let file = SafeTensors::deserialize(&bytes).map_err(|error| {
+        if super::pytorch::recognises(&bytes) {
+            super::pytorch::read(path, bytes)
+        } else {
+            Self::from_safetensors(path, &bytes)
+        }
+    }
+
+    pub(crate) fn from_safetensors(path: &Path, bytes: &[u8]) -> Result<Self> {
+        let file = SafeTensors::deserialize(bytes).map_err(|error| {
             Error::format(path, format!("not a whole safetensors file ({error})"))
         })?;
         let mut weights = Self::default();
         for (name, view) in file.iter() {
-            let tensor =
-                decode(&view).map_err(|error| Error::format(path, format!("{name}: {error}")))?;
+            let tensor = decode(view.dtype(), view.shape(), view.data())
+                .map_err(|error| Error::format(path, format!("{name}: {error}")))?;
             weights.extend(tensor.map(|tensor| (name.to_owned(), tensor)));
         }
         Ok(weights)
@@ -44,18 +52,41 @@ impl Weights {
 
     /// Writes a safetensors file of f32, which replaces any earlier one all at once.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
-        files::write_atomically(path.as_ref(), &self.to_bytes()?)
+        let (header, values) = self.encode()?;
+        files::write_atomically(path.as_ref(), |file| write_encoded(file, &header, &values))
     }
 
     pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
-        self.iter().try_for_each(|(_, tensor)| tensor.values().map(drop))?;
+        let ((header, values), mut bytes) = (self.encode()?, Vec::new());
+        write_encoded(&mut bytes, &header, &values).expect("a vector takes any write");
+        Ok(bytes)
+    }
+
+    /// The header and the values that follow it. The crate's own writers would copy every tensor first.
+    fn encode(&self) -> Result<(String, Vec<&[f32]>)> {
+        let mut end = 0;
+        let describe = |(name, tensor): (&str, &Tensor)| {
+            let start = end;
+            end += tensor.len() * size_of::<f32>();
+            (
+                name.to_owned(),
+                TensorInfo {
+                    dtype: Dtype::F32,
+                    shape: tensor.shape().to_vec(),
+                    data_offsets: (start, end),
+                },
+            )
+        };
         // The mark that PyTorch's tools look for.
-        let metadata = [("format".to_owned(), "pt".to_owned())].into();
-        safetensors::serialize(
-            self.iter().map(|(name, tensor)| (name, Stored(tensor))),
-            Some(metadata),
-        )
-        .map_err(|error| Error::invalid("weights", "what safetensors can hold", error))
+        let mark = [("format".to_owned(), "pt".to_owned())].into();
+        let refused = |error: &dyn std::fmt::Display| {
+            Error::invalid("weights", "what safetensors can hold", error)
+        };
+        let header = Metadata::new(Some(mark), self.iter().map(describe).collect())
+            .map_err(|error| refused(&error))?;
+        let header = serde_json::to_string(&header).map_err(|error| refused(&error))?;
+        let padding = " ".repeat(header.len().next_multiple_of(8) - header.len());
+        Ok((header + &padding, self.0.values().map(Tensor::values).collect::<Result<_>>()?))
     }
 
     /// The tensor of this name.
@@ -109,42 +140,44 @@ fn dotted(prefix: &str) -> String {
     }
 }
 
-fn decode(view: &TensorView) -> Result<Option<Tensor>> {
-    fn convert<const N: usize>(view: &TensorView, f: impl Fn([u8; N]) -> f32) -> Result<Tensor> {
-        Tensor::build(view.shape(), |out| {
-            out.iter_mut().zip(view.data().as_chunks().0).for_each(|(out, &bytes)| *out = f(bytes))
+fn write_encoded(
+    out: &mut dyn std::io::Write,
+    header: &str,
+    values: &[&[f32]],
+) -> std::io::Result<()> {
+    out.write_all(&(header.len() as u64).to_le_bytes())?;
+    out.write_all(header.as_bytes())?;
+    let mut pieces = values.iter().flat_map(|values| values.chunks(1 << 16));
+    pieces.try_for_each(|piece| {
+        out.write_all(piece.iter().map(|x| x.to_le_bytes()).collect::<Vec<_>>().as_flattened())
+    })
+}
+
+/// The tensor in little-endian `data`, or `None` if it holds no floats.
+pub(super) fn decode(dtype: Dtype, shape: &[usize], data: &[u8]) -> Result<Option<Tensor>> {
+    fn convert<const N: usize>(
+        shape: &[usize],
+        data: &[u8],
+        f: impl Fn([u8; N]) -> f32,
+    ) -> Result<Tensor> {
+        let elements = data.as_chunks().0;
+        crate::error::check_shape(
+            "elements",
+            &[elements.len()],
+            &[crate::error::check_size("a tensor", shape)?],
+        )?;
+        Tensor::build(shape, |out| {
+            out.iter_mut().zip(elements).for_each(|(out, &bytes)| *out = f(bytes))
         })
     }
-    Some(match view.dtype() {
-        Dtype::F32 => convert(view, f32::from_le_bytes),
-        Dtype::F64 => convert(view, |bytes| f64::from_le_bytes(bytes) as f32),
-        Dtype::F16 => convert(view, |bytes| f16::from_le_bytes(bytes).to_f32()),
-        Dtype::BF16 => convert(view, |bytes| bf16::from_le_bytes(bytes).to_f32()),
+    Some(match dtype {
+        Dtype::F32 => convert(shape, data, f32::from_le_bytes),
+        Dtype::F64 => convert(shape, data, |bytes| f64::from_le_bytes(bytes) as f32),
+        Dtype::F16 => convert(shape, data, |bytes| f16::from_le_bytes(bytes).to_f32()),
+        Dtype::BF16 => convert(shape, data, |bytes| bf16::from_le_bytes(bytes).to_f32()),
         _ => return Ok(None),
     })
     .transpose()
-}
-
-/// A tensor whose values are on the host.
-struct Stored<'a>(&'a Tensor);
-
-impl safetensors::View for Stored<'_> {
-    fn dtype(&self) -> Dtype {
-        Dtype::F32
-    }
-
-    fn shape(&self) -> &[usize] {
-        self.0.shape()
-    }
-
-    fn data(&self) -> Cow<'_, [u8]> {
-        let values = self.0.values().expect("fetched before");
-        values.iter().map(|value| value.to_le_bytes()).collect::<Vec<_>>().into_flattened().into()
-    }
-
-    fn data_len(&self) -> usize {
-        self.0.len() * size_of::<f32>()
-    }
 }
 
 impl Extend<(String, Tensor)> for Weights {

@@ -1,0 +1,57 @@
+//! The running mean of a model's weights.
+
+use crate::error::check_shape;
+use crate::param::distinct_params;
+use crate::{Module, Result, Weights};
+
+/// The mean of a model's weights over the steps at which it was updated, for averaged SGD.
+#[derive(Clone, Debug, Default)]
+pub struct WeightAverage {
+    mean: Weights,
+    count: u64,
+}
+
+impl WeightAverage {
+    /// The mean of nothing yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// An average that goes on from an earlier one's [`Self::weights`] and [`Self::count`].
+    pub fn resume(weights: Weights, count: u64) -> Self {
+        Self { mean: weights, count }
+    }
+
+    /// Takes in the model's current weights.
+    ///
+    /// # Errors
+    /// If a parameter has another shape than before.
+    pub fn update(&mut self, model: &(impl Module + ?Sized)) -> Result<()> {
+        let params = distinct_params(model);
+        for (name, param) in &params {
+            self.mean
+                .get(name)
+                .map_or(Ok(()), |mean| check_shape(name, param.shape(), mean.shape()))?;
+        }
+        self.count = self.count.saturating_add(1);
+        let share = (self.count as f32).recip();
+        for (name, param) in params {
+            let earlier = self.mean.remove(&name).unwrap_or_else(|| param.value().clone());
+            self.mean.extend([(
+                name,
+                earlier.zip(param.value(), |mean, weight| mean + (weight - mean) * share)?,
+            )]);
+        }
+        Ok(())
+    }
+
+    /// The mean so far, for [`Module::load_weights`].
+    pub fn weights(&self) -> &Weights {
+        &self.mean
+    }
+
+    /// How many updates the mean is over.
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+}

@@ -1,0 +1,105 @@
+//! Checkpoints for a model and a loop of the user's own.
+
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Optimizer;
+use super::folder::{self, Content, Folder, MODEL, TRAINING_STATE, TRAINING_TENSORS};
+use crate::{Module, Result, Weights};
+
+#[derive(Serialize, Deserialize)]
+struct Stored<P> {
+    progress: P,
+}
+
+/// A folder that holds a run's latest checkpoint. While this value lives, no other run can open it.
+///
+/// A save changes all the files at once: after a kill or a full disk, the one before it opens.
+///
+/// ```
+/// use packrnn::{Linear, Optimizer, Rng, train::Checkpoints};
+///
+/// # let folder = tempfile::tempdir().unwrap();
+/// let (mut model, mut optimizer) = (Linear::new(2, 1, &mut Rng::new(1))?, Optimizer::adam(1e-3));
+/// let checkpoints = Checkpoints::open(&folder)?;
+/// let (first, rng) = checkpoints.restore(&mut model, &mut optimizer)?.unwrap_or((0, Rng::new(2)));
+/// for epoch in first..3 {
+///     // Train for an epoch here.
+///     checkpoints.save(&model, &optimizer, &(epoch + 1, rng.clone()))?;
+/// }
+/// # Ok::<(), packrnn::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Checkpoints(Folder);
+
+impl Checkpoints {
+    /// Opens the folder, and makes it if need be.
+    ///
+    /// # Errors
+    /// If another run has it open, or it holds a model that is not a checkpoint.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let (path, folder) = (path.as_ref(), Folder::lock(path.as_ref())?);
+        let free = folder::has(path, TRAINING_STATE) || !folder::has(path, MODEL);
+        crate::error::ensure(
+            free,
+            path.display(),
+            "a checkpoint, or no model",
+            "a model that saving would overwrite",
+        )?;
+        Ok(Self(folder))
+    }
+
+    /// Saves the weights, the optimiser's state, and whatever else the loop needs to go on: its
+    /// position, its [`Rng`](crate::Rng), a [`Plateau`](super::Plateau) or a carried [`State`](crate::State).
+    ///
+    /// # Errors
+    /// If the disk refuses, or `progress` would not read back, as when it holds a NaN.
+    pub fn save(
+        &self,
+        model: &(impl Module + ?Sized),
+        optimizer: &Optimizer,
+        progress: &(impl Serialize + DeserializeOwned),
+    ) -> Result<()> {
+        let text = crate::files::to_json(progress)?;
+        check_readable(progress, &text)?;
+        self.0.commit(&[
+            (MODEL, Content::Weights(model.weights())),
+            (TRAINING_TENSORS, Content::Weights(optimizer.state().prefixed("optimizer"))),
+            (TRAINING_STATE, Content::versioned(&Stored { progress })?),
+        ])
+    }
+
+    /// Restores `model` and `optimizer` and returns the saved progress, or `None` if nothing is saved yet.
+    ///
+    /// # Errors
+    /// If a file is broken, or does not fit. Nothing changes then.
+    pub fn restore<P: DeserializeOwned>(
+        &self,
+        model: &mut (impl Module + ?Sized),
+        optimizer: &mut Optimizer,
+    ) -> Result<Option<P>> {
+        let path = self.0.path();
+        if !folder::has(path, TRAINING_STATE) {
+            return Ok(None);
+        }
+        let Stored { progress } = folder::parse_versioned(
+            &path.join(TRAINING_STATE),
+            &folder::read(path, TRAINING_STATE)?,
+        )?;
+        let read = |name| Weights::from_safetensors(&path.join(name), &folder::read(path, name)?);
+        let mut restored = optimizer.clone();
+        restored.load_state(&read(TRAINING_TENSORS)?.under("optimizer"))?;
+        model.load_weights(&read(MODEL)?)?;
+        *optimizer = restored;
+        Ok(Some(progress))
+    }
+}
+
+fn check_readable<P: DeserializeOwned>(_: &P, json: &str) -> Result<()> {
+    let unreadable = |error| {
+        crate::Error::invalid("progress", "data that JSON can hold, so no NaN or infinity", error)
+    };
+    serde_json::from_str::<P>(json).map(drop).map_err(unreadable)
+}

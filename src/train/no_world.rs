@@ -1,0 +1,37 @@
+//! In place of MPI, in a build without it.
+
+use crate::{Error, Result};
+
+/// Cannot exist, so every cluster is one process.
+#[derive(Debug)]
+pub enum World {}
+
+impl World {
+    pub fn join(launcher: &str) -> Result<Self> {
+        Err(Error::invalid(
+            launcher,
+            "one process, since this build lacks the feature `mpi`",
+            "several",
+        ))
+    }
+
+    pub fn place(&self) -> super::cluster::Place {
+        match *self {}
+    }
+
+    pub fn sum(&self, _: &mut [f32]) {
+        match *self {}
+    }
+
+    pub fn gather(&self, _: &[u8]) -> Vec<Vec<u8>> {
+        match *self {}
+    }
+
+    pub fn broadcast(&self, _: &mut Vec<u8>) {
+        match *self {}
+    }
+
+    pub fn finish(self) {
+        match self {}
+    }
+}

@@ -1,0 +1,251 @@
+//! Optimisers: their settings, their groups and their state.
+
+use std::collections::BTreeMap;
+
+use super::update::{Rule, Update};
+use crate::error::{check_non_negative, ensure};
+use crate::param::distinct_params;
+use crate::{Error, Gradients, Module, Result, Tensor, Weights};
+
+/// Parameters with a rate or a weight decay of their own.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ParamGroup {
+    pattern: String,
+    rate: Option<f32>,
+    weight_decay: Option<f32>,
+}
+
+impl ParamGroup {
+    /// The parameters whose names match `pattern`, where `*` stands for any text: `"encoder.*"`, `"*bias*"`.
+    pub fn new(pattern: impl Into<String>) -> Self {
+        Self { pattern: pattern.into(), rate: None, weight_decay: None }
+    }
+
+    /// The group's learning rate.
+    #[must_use]
+    pub fn rate(self, rate: f32) -> Self {
+        Self { rate: Some(rate), ..self }
+    }
+
+    /// The group's weight decay.
+    #[must_use]
+    pub fn weight_decay(self, decay: f32) -> Self {
+        Self { weight_decay: Some(decay), ..self }
+    }
+
+    fn holds(&self, name: &str) -> bool {
+        let parts: Vec<_> = self.pattern.split('*').collect();
+        let [first, middle @ .., last] = parts.as_slice() else { return name == self.pattern };
+        let inner = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+        let after =
+            |rest: &'_ str, at: usize, part: &&str| Some(at + rest[at..].find(part)? + part.len());
+        inner
+            .and_then(|inner| middle.iter().try_fold(0, |at, part| after(inner, at, part)))
+            .is_some()
+    }
+}
+
+/// What an optimiser remembers of one parameter.
+#[derive(Clone, Debug, Default)]
+struct Memory {
+    steps: u64,
+    buffers: Vec<Tensor>,
+}
+
+/// The base of the two digits in which a count of steps is stored, each exact in an f32.
+const STEP_BASE: u64 = 1 << 24;
+
+/// SGD, Adam, AdamW or lazy Adam, with PyTorch's formulas and defaults.
+///
+/// It holds no parameters. Its state goes by their names, so it serves one model.
+#[derive(Clone, Debug)]
+pub struct Optimizer {
+    plain: Update,
+    groups: Vec<ParamGroup>,
+    factor: f32,
+    memory: BTreeMap<String, Memory>,
+}
+
+impl Optimizer {
+    fn new(rule: Rule, rate: f32, weight_decay: f32) -> Self {
+        let plain = Update {
+            rule,
+            rate,
+            weight_decay,
+            momentum: 0.0,
+            nesterov: false,
+            betas: [0.9, 0.999],
+            epsilon: 1e-8,
+        };
+        Self { plain, groups: Vec::new(), factor: 1.0, memory: BTreeMap::new() }
+    }
+
+    /// Stochastic gradient descent. Without momentum and decay it touches only the rows of an embedding that were used.
+    pub fn sgd(rate: f32) -> Self {
+        Self::new(Rule::Sgd, rate, 0.0)
+    }
+
+    /// Adam. Weight decay is added to the gradient.
+    pub fn adam(rate: f32) -> Self {
+        Self::new(Rule::Adam, rate, 0.0)
+    }
+
+    /// Adam with decoupled weight decay, 0.01 unless set.
+    pub fn adamw(rate: f32) -> Self {
+        Self::new(Rule::AdamW, rate, 0.01)
+    }
+
+    /// Adam that leaves the unused rows of an embedding and their moments alone, as PyTorch's
+    /// `SparseAdam`. Other parameters get plain Adam.
+    pub fn lazy_adam(rate: f32) -> Self {
+        Self::new(Rule::LazyAdam, rate, 0.0)
+    }
+
+    /// SGD's momentum.
+    #[must_use]
+    pub fn momentum(self, momentum: f32) -> Self {
+        Self { plain: Update { momentum, ..self.plain }, ..self }
+    }
+
+    /// Whether SGD's momentum looks ahead.
+    #[must_use]
+    pub fn nesterov(self, nesterov: bool) -> Self {
+        Self { plain: Update { nesterov, ..self.plain }, ..self }
+    }
+
+    /// How slowly Adam forgets the gradient and its square: 0.9 and 0.999 unless set.
+    #[must_use]
+    pub fn betas(self, first: f32, second: f32) -> Self {
+        Self { plain: Update { betas: [first, second], ..self.plain }, ..self }
+    }
+
+    /// What Adam adds to its denominator: 1e-8 unless set.
+    #[must_use]
+    pub fn epsilon(self, epsilon: f32) -> Self {
+        Self { plain: Update { epsilon, ..self.plain }, ..self }
+    }
+
+    /// The weight decay of the parameters that no group gives another.
+    #[must_use]
+    pub fn weight_decay(self, weight_decay: f32) -> Self {
+        Self { plain: Update { weight_decay, ..self.plain }, ..self }
+    }
+
+    /// Adds a group. Where groups overlap, the later one's settings win.
+    #[must_use]
+    pub fn group(mut self, group: ParamGroup) -> Self {
+        self.groups.push(group);
+        self
+    }
+
+    /// Sets the factor on every group's rate, as a [`Schedule`](super::Schedule) or [`Plateau`](super::Plateau) gives it.
+    pub fn set_rate_factor(&mut self, factor: f32) {
+        self.factor = factor;
+    }
+
+    /// Updates every parameter of `model` that has a gradient and is not frozen.
+    ///
+    /// # Errors
+    /// If a setting is out of range, a group matches no parameter, or the state is another model's.
+    /// Nothing changes then.
+    pub fn step(
+        &mut self,
+        model: &mut (impl Module + ?Sized),
+        gradients: &Gradients,
+    ) -> Result<()> {
+        self.check(model)?;
+        for (name, param) in model.params_mut() {
+            let Some(gradient) = gradients.stored(param).filter(|_| !param.is_frozen()) else {
+                continue;
+            };
+            let update = self.update(&name);
+            let memory = self.memory.entry(name).or_default();
+            while memory.buffers.len() < update.buffer_names().len() {
+                memory.buffers.push(Tensor::zeros(param.shape())?);
+            }
+            memory.steps += 1;
+            update.apply(memory.steps, param, &mut memory.buffers, gradient, gradients.factor())?;
+        }
+        Ok(())
+    }
+
+    fn update(&self, name: &str) -> Update {
+        let own = || self.groups.iter().rev().filter(|group| group.holds(name));
+        let rate = own().find_map(|group| group.rate).unwrap_or(self.plain.rate) * self.factor;
+        let weight_decay =
+            own().find_map(|group| group.weight_decay).unwrap_or(self.plain.weight_decay);
+        Update { rate, weight_decay, ..self.plain }
+    }
+
+    pub(crate) fn check(&self, model: &(impl Module + ?Sized)) -> Result<()> {
+        check_non_negative("rate factor", self.factor)?;
+        let params = distinct_params(model);
+        for group in &self.groups {
+            if !params.iter().any(|(name, _)| group.holds(name)) {
+                let names: Vec<_> = params.iter().map(|(name, _)| name).collect();
+                return Err(Error::invalid(
+                    "parameter group",
+                    format!("a pattern that matches one of {names:?}"),
+                    &group.pattern,
+                ));
+            }
+        }
+        params.iter().try_for_each(|(name, param)| {
+            self.update(name).check()?;
+            let mut buffers = self.memory.get(name).into_iter().flat_map(|memory| &memory.buffers);
+            let argument = format_args!("the optimiser's state for {name}");
+            buffers.try_for_each(|buffer| {
+                crate::error::check_shape(argument, buffer.shape(), param.shape())
+            })
+        })
+    }
+
+    /// The moments and counts of steps, under each parameter's name. Nothing is copied.
+    pub fn state(&self) -> Weights {
+        let mut state = Weights::default();
+        for (name, memory) in &self.memory {
+            let steps = ndarray::array![
+                (memory.steps / STEP_BASE) as f32,
+                (memory.steps % STEP_BASE) as f32
+            ];
+            let buffers =
+                self.plain.buffer_names().iter().copied().zip(memory.buffers.iter().cloned());
+            state.extend(
+                buffers
+                    .chain([("steps", steps.into())])
+                    .map(|(part, value)| (format!("{name}.{part}"), value)),
+            );
+        }
+        state
+    }
+
+    /// Takes over a [state](Self::state).
+    ///
+    /// # Errors
+    /// If it is that of another kind of optimiser.
+    pub fn load_state(&mut self, state: &Weights) -> Result<()> {
+        let (mut memory, parts) = (BTreeMap::new(), self.plain.buffer_names());
+        for (name, steps) in
+            state.iter().filter_map(|(name, steps)| Some((name.strip_suffix(".steps")?, steps)))
+        {
+            let buffers = parts
+                .iter()
+                .filter_map(|part| state.get(&format!("{name}.{part}")).cloned())
+                .collect::<Vec<_>>();
+            if let (&[high, low], true) = (steps.values()?, buffers.len() == parts.len()) {
+                let steps = u64::from(high as u32) * STEP_BASE + u64::from(low as u32);
+                memory.insert(name.to_owned(), Memory { steps, buffers });
+            }
+        }
+        let names: Vec<_> = state.iter().map(|(name, _)| name).collect();
+        let expected = format_args!("the steps and {parts:?} of each parameter");
+        ensure(
+            names.len() == memory.len() * (parts.len() + 1),
+            "optimiser state",
+            expected,
+            format_args!("{names:?}"),
+        )?;
+        self.memory = memory;
+        Ok(())
+    }
+}
