@@ -2,11 +2,15 @@
 
 pub mod autograd;
 pub mod embedding;
+pub mod models;
 pub mod nn;
 pub mod packed;
 pub mod param;
 pub mod rnn;
+pub mod text;
+pub mod train;
 
+mod device;
 mod error;
 mod files;
 mod kernels;
@@ -16,6 +20,7 @@ mod tensor;
 pub use ndarray;
 
 pub use autograd::{Attention, Tape, Var};
+pub use device::{Device, Precision};
 pub use embedding::{Bags, Embedding, EmbeddingBag};
 pub use error::{Error, Result};
 pub use kernels::{instruction_set, release_buffers};
@@ -28,3 +33,4 @@ pub use param::{Gradients, Module, Param, Recorded, RowGradient, Weights};
 pub use rng::Rng;
 pub use rnn::{Cell, Rnn, State};
 pub use tensor::Tensor;
+pub use train::Optimizer;

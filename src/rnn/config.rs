@@ -5,7 +5,7 @@ use crate::error::{check_positive, check_probability, check_shape, check_size, e
 use crate::{Result, Tensor};
 
 /// The most layers in one stack.
-pub(super) const MAX_LAYERS: usize = 1024;
+pub(crate) const MAX_LAYERS: usize = 1024;
 
 /// The sizes and options of an [`Rnn`](super::Rnn), from [`Rnn::builder`](super::Rnn::builder).
 ///
@@ -155,11 +155,6 @@ impl RnnConfig {
     /// P.
     pub(crate) fn width(&self, layer: usize) -> usize {
         self.proj_size.unwrap_or(self.units(layer))
-    }
-
-    /// H for a cell with memory, and otherwise 0.
-    pub(crate) fn memory(&self, layer: usize) -> usize {
-        if self.cell.has_memory() { self.units(layer) } else { 0 }
     }
 
     /// I.

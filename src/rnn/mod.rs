@@ -11,6 +11,7 @@ mod record;
 mod state;
 mod step;
 
+pub(crate) use config::MAX_LAYERS;
 pub use config::RnnConfig;
 pub use record::{RnnGradients, RnnRecord};
 pub use state::{RnnOutput, State};

@@ -1,0 +1,97 @@
+//! Flags that several commands have.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use packrnn::Device;
+use packrnn::text::{CorpusBuilder, TextReader, Unit, Vocabulary, VocabularyConfig};
+use packrnn::train::Cluster;
+use serde::de::{DeserializeOwned, IntoDeserializer, value};
+
+const MAX_THREADS: usize = 1024;
+
+/// Copies each flag that was given into the field of the same name.
+macro_rules! override_fields {
+    ($target:expr, $flags:expr, $($field:ident),*) => {
+        $(if let Some(value) = $flags.$field {
+            $target.$field = value.into();
+        })*
+    };
+}
+
+/// Parses the name that one of the library's enums has in files.
+pub fn named<T: DeserializeOwned>(name: &str) -> Result<T, value::Error> {
+    T::deserialize(name.replace('-', "_").into_deserializer())
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Machine")]
+pub struct Machine {
+    /// Threads to use [default: a fair share of the cores]
+    #[arg(long, global = true)]
+    threads: Option<usize>,
+}
+
+impl Machine {
+    /// Starts the threads, this one among them, and opens the device.
+    pub fn start(&self, cluster: &Cluster) -> Result<Device> {
+        let threads = self.threads.unwrap_or_else(|| cluster.threads().min(MAX_THREADS));
+        ensure!(
+            (1..=MAX_THREADS).contains(&threads),
+            "--threads: expected 1 to {MAX_THREADS}, found {threads}"
+        );
+        rayon::ThreadPoolBuilder::new().num_threads(threads).use_current_thread().build_global()?;
+        Ok(Device::default())
+    }
+}
+
+#[derive(Args)]
+pub struct Input {
+    /// The encoding of texts that are not UTF-8 or UTF-16, such as latin1
+    #[arg(long, value_name = "LABEL")]
+    encoding: Option<String>,
+}
+
+impl Input {
+    /// Opens a file, or standard input for `-`.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<TextReader<'static>> {
+        let path = path.as_ref();
+        let text = if path == "-" {
+            TextReader::new(std::io::stdin(), "standard input")
+        } else {
+            TextReader::open(path)
+        }?;
+        Ok(self.encoding.iter().try_fold(text, |text, label| text.encoding(label))?)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Vocabulary")]
+pub struct Tokens {
+    /// What a token is: words, characters, or subwords (learnt, for raw text) [default: words]
+    #[arg(long, value_parser = named::<Unit>, conflicts_with = "init_from")]
+    unit: Option<Unit>,
+    /// The most tokens in a vocabulary [default: all, or 8000 subwords]
+    #[arg(long, value_name = "N", conflicts_with = "init_from")]
+    vocabulary_size: Option<usize>,
+    /// How often a token must occur to be kept [default: 1 for lm, 2 for nmt]
+    #[arg(long, value_name = "N", conflicts_with = "init_from")]
+    min_count: Option<usize>,
+    /// Take the subwords of a Hugging Face tokenizer.json
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["init_from", "unit", "vocabulary_size", "min_count"])]
+    tokenizer: Option<std::path::PathBuf>,
+}
+
+impl Tokens {
+    /// A builder for the training text, with the vocabulary of an earlier model if there is one.
+    pub fn builder(&self, earlier: Option<&Vocabulary>, min_count: usize) -> Result<CorpusBuilder> {
+        let given = self.tokenizer.as_ref().map(Vocabulary::from_tokenizer).transpose()?;
+        let mut config = VocabularyConfig::default();
+        (config.unit, config.max_size) = (self.unit.unwrap_or_default(), self.vocabulary_size);
+        config.min_count = self.min_count.unwrap_or(min_count);
+        Ok(earlier
+            .or(given.as_ref())
+            .map_or_else(|| CorpusBuilder::learning(config), CorpusBuilder::new))
+    }
+}

@@ -1,0 +1,101 @@
+//! `packrnn lm eval` and `packrnn lm generate`.
+
+use std::io::{BufWriter, Write, stdout};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use packrnn::models::{LanguageModel, Sampling};
+use packrnn::text::Vocabulary;
+use packrnn::{Device, Module, Rng};
+use serde_json::json;
+
+use crate::flags::Input;
+
+#[derive(Args)]
+pub struct Eval {
+    /// The model's folder
+    #[arg(long, value_name = "DIR")]
+    model: PathBuf,
+    /// The text, or - for standard input
+    file: PathBuf,
+    /// Print a JSON object for each line, with its natural log-probability
+    #[arg(long)]
+    per_line: bool,
+    /// Print a JSON object for each token, likewise
+    #[arg(long)]
+    per_token: bool,
+    /// Print the summary as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    input: Input,
+}
+
+impl Eval {
+    pub fn run(&self, device: &Device) -> Result<()> {
+        let (mut model, mut out) =
+            (LanguageModel::load(&self.model)?, BufWriter::new(stdout().lock()));
+        model.to_device(device);
+        let (mut line, mut in_line, mut sum, mut unknown) = (1u64, 0u64, 0.0, 0u64);
+        let total = model.evaluate_with(self.input.open(&self.file)?, |id, log_probability| {
+            (in_line, sum, unknown) = (in_line + 1, sum + f64::from(log_probability), unknown + u64::from(id == Vocabulary::UNKNOWN));
+            if self.per_token {
+                writeln!(out, "{}", json!({ "line": line, "token": model.vocabulary().token(id), "log_probability": log_probability }))?;
+            }
+            if id == Vocabulary::END {
+                if self.per_line {
+                    writeln!(out, "{}", json!({ "line": line, "tokens": in_line, "log_probability": sum }))?;
+                }
+                (line, in_line, sum) = (line + 1, 0, 0.0);
+            }
+            anyhow::Ok(())
+        })?;
+        let (perplexity, tokens) = (total.perplexity(), total.tokens);
+        if self.json || self.per_line || self.per_token {
+            writeln!(
+                out,
+                "{}",
+                json!({ "perplexity": perplexity, "tokens": tokens, "unknown": unknown })
+            )?;
+        } else {
+            writeln!(
+                out,
+                "Perplexity {perplexity:.2} over {tokens} tokens, {unknown} of them <unk>"
+            )?;
+        }
+        Ok(out.flush()?)
+    }
+}
+
+#[derive(Args)]
+pub struct Generate {
+    /// The model's folder
+    #[arg(long, value_name = "DIR")]
+    model: PathBuf,
+    /// The text to go on from
+    #[arg(long, value_name = "TEXT", default_value = "")]
+    prompt: String,
+    /// How many tokens to add
+    #[arg(long, value_name = "N", default_value_t = 200)]
+    tokens: usize,
+    /// Below 1 is safer and above 1 is wilder; 0 takes the likeliest token [default: 1]
+    #[arg(long)]
+    temperature: Option<f32>,
+    /// Draw among only this many of the likeliest tokens
+    #[arg(long, value_name = "K")]
+    top_k: Option<usize>,
+    /// The seed of the draws
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    seed: u64,
+}
+
+impl Generate {
+    pub fn run(&self, device: &Device) -> Result<()> {
+        let (mut model, mut sampling) = (LanguageModel::load(&self.model)?, Sampling::default());
+        model.to_device(device);
+        override_fields!(sampling, self, temperature, top_k);
+        let text = model.generate(&self.prompt, self.tokens, sampling, &mut Rng::new(self.seed))?;
+        Ok(writeln!(stdout(), "{text}")?)
+    }
+}

@@ -1,0 +1,93 @@
+//! The `packrnn` program: flags, progress and pictures around the library's two models.
+
+#[macro_use]
+mod flags;
+
+mod demo;
+mod lm;
+mod lm_train;
+mod nmt;
+mod nmt_train;
+mod plots;
+mod progress;
+mod training;
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use packrnn::train::Cluster;
+
+use flags::Machine;
+
+/// Trains and runs recurrent language models and translators.
+#[derive(Parser)]
+#[command(version)]
+struct Program {
+    #[command(subcommand)]
+    model: Model,
+    #[command(flatten)]
+    machine: Machine,
+}
+
+#[derive(Subcommand)]
+enum Model {
+    /// A language model
+    #[command(subcommand)]
+    Lm(Lm),
+    /// A translator
+    #[command(subcommand)]
+    Nmt(Nmt),
+}
+
+#[derive(Subcommand)]
+enum Lm {
+    /// Train on a text, or with no files on a built-in one
+    Train(Box<lm_train::Flags>),
+    /// Give a text's perplexity
+    Eval(lm::Eval),
+    /// Write text
+    Generate(lm::Generate),
+}
+
+#[derive(Subcommand)]
+enum Nmt {
+    /// Train on parallel text, or with no files on spelled-out numbers
+    Train(Box<nmt_train::Flags>),
+    /// Translate standard input, line by line
+    Translate(nmt::Translate),
+    /// Give the log-probability of each tab-separated pair on standard input
+    Score(nmt::Score),
+}
+
+fn run(Program { model, machine }: Program) -> Result<ExitCode> {
+    packrnn::instruction_set()?;
+    let trains = matches!(model, Model::Lm(Lm::Train(_)) | Model::Nmt(Nmt::Train(_)));
+    let cluster = if trains { Cluster::join()? } else { Cluster::single() };
+    let device = machine.start(&cluster)?;
+    let done = |()| ExitCode::SUCCESS;
+    let code = match model {
+        Model::Lm(Lm::Train(flags)) => flags.run(&cluster, &device),
+        Model::Lm(Lm::Eval(flags)) => flags.run(&device).map(done),
+        Model::Lm(Lm::Generate(flags)) => flags.run(&device).map(done),
+        Model::Nmt(Nmt::Train(flags)) => flags.run(&cluster, &device),
+        Model::Nmt(Nmt::Translate(flags)) => flags.run(&device).map(done),
+        Model::Nmt(Nmt::Score(flags)) => flags.run(&device).map(done),
+    }?;
+    cluster.finish();
+    Ok(code)
+}
+
+fn main() -> ExitCode {
+    run(Program::parse()).unwrap_or_else(|error| {
+        if error
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|cause| cause.kind() == ErrorKind::BrokenPipe)
+        {
+            return ExitCode::SUCCESS;
+        }
+        progress::say(format_args!("error: {error:#}"));
+        ExitCode::FAILURE
+    })
+}

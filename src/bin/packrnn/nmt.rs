@@ -1,0 +1,127 @@
+//! `packrnn nmt translate` and `packrnn nmt score`.
+
+use std::io::{BufWriter, Write, stdout};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use packrnn::models::{Search, TranslateOptions, Translator};
+use packrnn::text::TextReader;
+use packrnn::{Device, Module};
+use serde_json::json;
+
+use crate::flags::Input;
+use crate::progress::say;
+
+/// The most lines that are answered together.
+const BATCH: usize = 512;
+
+/// Answers standard input in batches of the lines that have arrived, so that a typed line waits for
+/// no other. The lines before one that cannot be read are still answered.
+fn answer_lines<T>(
+    input: &Input,
+    read: impl Fn(&mut TextReader) -> packrnn::Result<Option<T>>,
+    mut answer: impl FnMut(&[T], &mut dyn Write) -> Result<()>,
+) -> Result<()> {
+    let (mut text, mut out, mut lines) =
+        (input.open("-")?, BufWriter::new(stdout().lock()), Vec::new());
+    loop {
+        let more = read(&mut text).map(|line| line.map(|line| lines.push(line)).is_some());
+        if !matches!(more, Ok(true)) || lines.len() == BATCH || !text.has_line_ready() {
+            answer(&std::mem::take(&mut lines), &mut out)?;
+            out.flush()?;
+        }
+        if !more? {
+            return Ok(());
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Translate {
+    /// The model's folder
+    #[arg(long, value_name = "DIR")]
+    model: PathBuf,
+    /// The width of the beam; 1 is greedy
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    beam: usize,
+    /// Answer each line with a JSON array of this many translations and their scores
+    #[arg(long, value_name = "N")]
+    n_best: Option<usize>,
+    /// Hypotheses are ranked by log-probability over length to this power
+    #[arg(long, value_name = "POWER", default_value_t = 1.0)]
+    length_penalty: f32,
+    /// The most tokens in a translation [default: twice the source's, and 20]
+    #[arg(long, value_name = "N")]
+    max_length: Option<usize>,
+    /// Replace each <unk> by the source word that it attends to
+    #[arg(long)]
+    replace_unknown: bool,
+    /// Draw the first sentence's attention as SVG
+    #[arg(long, value_name = "FILE")]
+    attention: Option<PathBuf>,
+    #[command(flatten)]
+    input: Input,
+}
+
+impl Translate {
+    pub fn run(&self, device: &Device) -> Result<()> {
+        let (mut model, mut options) =
+            (Translator::load(&self.model)?, TranslateOptions::default());
+        model.to_device(device);
+        options.search = Search::beam(self.beam)
+            .n_best(self.n_best.unwrap_or(1))
+            .length_penalty(self.length_penalty);
+        (options.max_length, options.replace_unknown) = (self.max_length, self.replace_unknown);
+        // Refuses bad options before anyone has typed a line.
+        model.translate(&[""], &options)?;
+        let (mut picture, mut number) = (self.attention.as_ref(), 0u64);
+        answer_lines(
+            &self.input,
+            |text| text.next().transpose(),
+            |lines, out| {
+                for found in model.translate(lines, &options)? {
+                    number += 1;
+                    if found[0].truncated {
+                        say(format_args!(
+                            "Line {number} is too long: only its first {} tokens are translated.",
+                            found[0].source.len()
+                        ));
+                    }
+                    if let Some(path) = picture.take_if(|_| !found[0].source.is_empty()) {
+                        crate::plots::attention(path, &found[0])?;
+                    }
+                    let scored = found.iter().map(|one| json!({ "text": one.text, "log_probability": one.log_probability, "score": one.score }));
+                    match self.n_best {
+                        Some(_) => writeln!(out, "{}", scored.collect::<serde_json::Value>())?,
+                        None => writeln!(out, "{}", found[0].text)?,
+                    }
+                }
+                Ok(())
+            },
+        )
+    }
+}
+
+#[derive(Args)]
+pub struct Score {
+    /// The model's folder
+    #[arg(long, value_name = "DIR")]
+    model: PathBuf,
+    #[command(flatten)]
+    input: Input,
+}
+
+impl Score {
+    pub fn run(&self, device: &Device) -> Result<()> {
+        let mut model = Translator::load(&self.model)?;
+        model.to_device(device);
+        answer_lines(
+            &self.input,
+            |text| text.next_pair(),
+            |pairs, out| {
+                Ok(model.score(pairs)?.iter().try_for_each(|score| writeln!(out, "{score}"))?)
+            },
+        )
+    }
+}

@@ -1,0 +1,220 @@
+//! `packrnn nmt train`.
+
+use std::io::{Cursor, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{ArgGroup, Args};
+use packrnn::autograd::Score;
+use packrnn::models::{NmtConfig, NmtRecipe, TranslateOptions, Translator};
+use packrnn::text::{Batching, CorpusBuilder, ParallelCorpus, TextReader, WordVectors};
+use packrnn::train::Cluster;
+use packrnn::{Cell, Device, Module, Rng};
+
+use crate::flags::{Input, Tokens, named};
+use crate::training::Training;
+
+/// The batches within which pairs are sorted by length.
+const POOL: usize = 100;
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("data").args(["source", "pairs"])))]
+#[command(group(ArgGroup::new("any_vectors").args(["source_vectors", "target_vectors"]).multiple(true)))]
+pub struct Flags {
+    /// The sentences to translate, one a line
+    #[arg(long, value_name = "FILE", requires = "target")]
+    source: Option<PathBuf>,
+    /// Their translations
+    #[arg(long, value_name = "FILE", requires = "source")]
+    target: Option<PathBuf>,
+    /// Both in one file, with a tab between them
+    #[arg(long, value_name = "FILE")]
+    pairs: Option<PathBuf>,
+    /// Sentences to validate on after each epoch
+    #[arg(long, value_name = "FILE", requires_all = ["valid_target", "data"])]
+    valid_source: Option<PathBuf>,
+    /// Their translations
+    #[arg(long, value_name = "FILE", requires = "valid_source")]
+    valid_target: Option<PathBuf>,
+    /// Both in one file
+    #[arg(long, value_name = "FILE", requires = "data", conflicts_with = "valid_source")]
+    valid_pairs: Option<PathBuf>,
+    /// Word vectors to start the source's embedding from: GloVe, word2vec or fastText
+    #[arg(long, value_name = "FILE")]
+    source_vectors: Option<PathBuf>,
+    /// The same for the target's
+    #[arg(long, value_name = "FILE")]
+    target_vectors: Option<PathBuf>,
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    settings: Settings,
+    #[command(flatten)]
+    tokens: Tokens,
+    #[command(flatten)]
+    training: Training,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Model")]
+struct Settings {
+    /// lstm, gru, gru-reset-first, rnn-tanh or rnn-relu [default: lstm]
+    #[arg(long, value_parser = named::<Cell>)]
+    cell: Option<Cell>,
+    /// The width of the embeddings [default: 256]
+    #[arg(long, value_name = "N")]
+    embedding_size: Option<usize>,
+    /// The width of the decoder, and of the encoder's two directions together [default: 512]
+    #[arg(long, value_name = "N")]
+    hidden_size: Option<usize>,
+    /// The layers of the encoder, and of the decoder [default: 1]
+    #[arg(long, value_name = "N")]
+    layers: Option<usize>,
+    /// dot, general or additive [default: general]
+    #[arg(long, value_parser = named::<Score>)]
+    attention: Option<Score>,
+    /// Dropout on the embeddings, between layers and on the output [default: 0.3]
+    #[arg(long, value_name = "P")]
+    dropout: Option<f32>,
+    /// Masked dropout of whole words [default: 0]
+    #[arg(long, value_name = "P")]
+    word_dropout: Option<f32>,
+    /// Start every weight evenly within ± this [default: 0.1]
+    #[arg(long, value_name = "BOUND")]
+    init_range: Option<f32>,
+    /// Pairs in a batch [default: 64]
+    #[arg(long, value_name = "N", help_heading = "Optimisation")]
+    batch_size: Option<usize>,
+    /// Target tokens in a batch, in place of a count of pairs
+    #[arg(long, value_name = "N", conflicts_with = "batch_size", help_heading = "Optimisation")]
+    batch_tokens: Option<usize>,
+    /// The share of each target that is spread over all tokens [default: 0.1]
+    #[arg(long, value_name = "SHARE", help_heading = "Optimisation")]
+    label_smoothing: Option<f32>,
+    /// Skip training pairs with more tokens than this on a side [default: 200]
+    #[arg(long, value_name = "N", help_heading = "Optimisation")]
+    max_length: Option<usize>,
+}
+
+enum Text {
+    Sides([TextReader<'static>; 2]),
+    Pairs(TextReader<'static>),
+}
+
+impl Text {
+    fn read(self, builders: [CorpusBuilder; 2]) -> packrnn::Result<ParallelCorpus> {
+        match self {
+            Self::Sides(sides) => ParallelCorpus::read(sides, builders),
+            Self::Pairs(pairs) => ParallelCorpus::read_tab_separated(pairs, builders),
+        }
+    }
+}
+
+impl Flags {
+    fn settings(
+        &self,
+        demo: bool,
+        earlier: Option<&Translator>,
+        vectors: Option<&WordVectors>,
+    ) -> (NmtConfig, NmtRecipe) {
+        let (mut config, mut recipe, flags) =
+            (NmtConfig::default(), NmtRecipe::default(), &self.settings);
+        if demo {
+            (config.embedding_size, config.hidden_size, config.dropout) = (32, 96, 0.0);
+            (recipe.optimization.rate, recipe.optimization.epochs) = (5e-3, 5);
+        }
+        let mut config = earlier.map_or(config, |earlier| earlier.config().clone());
+        config.embedding_size = vectors.map_or(config.embedding_size, WordVectors::width);
+        override_fields!(
+            config,
+            flags,
+            cell,
+            embedding_size,
+            hidden_size,
+            layers,
+            attention,
+            dropout,
+            word_dropout,
+            init_range
+        );
+        override_fields!(recipe, flags, label_smoothing, max_length);
+        let batching =
+            flags.batch_size.map(Batching::sequences).or(flags.batch_tokens.map(Batching::tokens));
+        recipe.batching = batching.map_or(recipe.batching, |batching| batching.bucketed(POOL));
+        self.training.apply(&mut recipe.optimization);
+        (config, recipe)
+    }
+
+    fn open(&self, paths: [&Option<PathBuf>; 3]) -> Result<Option<Text>> {
+        Ok(match paths {
+            [Some(source), Some(target), _] => {
+                Some(Text::Sides([self.input.open(source)?, self.input.open(target)?]))
+            }
+            [_, _, Some(pairs)] => Some(Text::Pairs(self.input.open(pairs)?)),
+            _ => None,
+        })
+    }
+
+    pub fn run(&self, cluster: &Cluster, device: &Device) -> Result<ExitCode> {
+        let earlier = self.training.init_from.as_ref().map(Translator::load).transpose()?;
+        let (train, valid, held_out) = match self.open([&self.source, &self.target, &self.pairs])? {
+            Some(train) => (
+                train,
+                self.open([&self.valid_source, &self.valid_target, &self.valid_pairs])?,
+                Vec::new(),
+            ),
+            None => {
+                let mut lines = crate::demo::numbers(10_206, &mut Rng::new(1));
+                let (held_out, valid) = (lines.split_off(10_200), lines.split_off(10_000));
+                let text = |lines: Vec<String>| {
+                    TextReader::new(Cursor::new(lines.concat()), "the built-in text")
+                        .map(Text::Pairs)
+                };
+                (text(lines)?, Some(text(valid)?), held_out)
+            }
+        };
+        let builder = |side: usize| {
+            self.tokens.builder(earlier.as_ref().map(|earlier| &earlier.vocabularies()[side]), 2)
+        };
+        let (builders, mut job) =
+            ([builder(0)?, builder(1)?], self.training.open(cluster, "nmt-model")?);
+        let corpus = train.read(builders)?;
+        let vocabularies = [corpus.source().vocabulary(), corpus.target().vocabulary()];
+        let valid =
+            valid.map(|valid| valid.read(vocabularies.map(CorpusBuilder::new))).transpose()?;
+        let read = |path: &Option<PathBuf>, side: usize| {
+            path.as_ref().map(|path| WordVectors::read(path, vocabularies[side])).transpose()
+        };
+        let vectors = [read(&self.source_vectors, 0)?, read(&self.target_vectors, 1)?];
+
+        let (config, recipe) =
+            self.settings(!held_out.is_empty(), earlier.as_ref(), vectors.iter().flatten().next());
+        let mut model = Translator::new(
+            config,
+            vocabularies[0],
+            vocabularies[1],
+            &mut Rng::new(recipe.optimization.seed),
+        )?;
+        earlier
+            .map_or(Ok(()), |earlier| model.load_weights(&earlier.weights()))
+            .context("--init-from")?;
+        for (side, embedding) in model.embeddings_mut().into_iter().enumerate() {
+            job.use_vectors(vectors[side].as_ref(), vocabularies[side], embedding)?;
+        }
+        model.to_device(device);
+        let summary =
+            job.train(&mut model, |model, run| model.train(&corpus, valid.as_ref(), &recipe, run))?;
+
+        if job.leads() && !summary.interrupted {
+            let sources: Vec<_> =
+                held_out.iter().filter_map(|line| line.split('\t').next()).collect();
+            for (source, best) in
+                sources.iter().zip(model.translate(&sources, &TranslateOptions::default())?)
+            {
+                writeln!(std::io::stdout(), "{source} -> {}", best[0].text)?;
+            }
+        }
+        job.report(&summary, &[])
+    }
+}

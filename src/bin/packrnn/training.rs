@@ -1,0 +1,216 @@
+//! What both `train` commands share.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use packrnn::models::{Algorithm, Decay, Recipe, Run, Start, Summary};
+use packrnn::text::{Vocabulary, WordVectors};
+use packrnn::train::Cluster;
+use packrnn::{Embedding, Module};
+use serde_json::Value;
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::flags::named;
+use crate::progress::{Progress, say};
+
+/// What a shell reports for a program that Ctrl-C ended.
+const INTERRUPTED: u8 = 130;
+
+#[derive(Args)]
+#[command(next_help_heading = "Run")]
+pub struct Training {
+    /// The folder for the model, its checkpoint, its log and its loss curve [default: a new one]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Go on from the folder's checkpoint. Give the same data and settings
+    #[arg(long, requires = "out", conflicts_with = "overwrite")]
+    resume: bool,
+    /// Replace a model that is in the folder
+    #[arg(long, requires = "out")]
+    overwrite: bool,
+    /// Start from the sizes, vocabulary and weights of this model
+    #[arg(long, value_name = "DIR")]
+    pub init_from: Option<PathBuf>,
+    /// Seconds between saves within an epoch
+    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
+    save_every: u64,
+    /// Keep the embeddings that word vectors were given for as they are
+    #[arg(long, requires = "any_vectors")]
+    freeze_vectors: bool,
+    /// Print a summary as JSON, on the last line of standard output
+    #[arg(long)]
+    json: bool,
+
+    /// Passes over the data
+    #[arg(long, value_name = "N", help_heading = "Optimisation")]
+    epochs: Option<usize>,
+    /// Stop after this many updates in all
+    #[arg(long, value_name = "N", help_heading = "Optimisation")]
+    steps: Option<usize>,
+    /// Stop after this many epochs without a better validation
+    #[arg(long, value_name = "N", help_heading = "Optimisation")]
+    patience: Option<usize>,
+    /// The seed of the weights, the batches and the dropout [default: 1]
+    #[arg(long, value_name = "N", help_heading = "Optimisation")]
+    seed: Option<u64>,
+    /// sgd, adam, adamw or lazy-adam
+    #[arg(long, value_parser = named::<Algorithm>, help_heading = "Optimisation")]
+    optimizer: Option<Algorithm>,
+    /// The learning rate
+    #[arg(long, help_heading = "Optimisation")]
+    rate: Option<f32>,
+    /// SGD's momentum
+    #[arg(long, help_heading = "Optimisation")]
+    momentum: Option<f32>,
+    /// The weight decay
+    #[arg(long, help_heading = "Optimisation")]
+    weight_decay: Option<f32>,
+    /// The most that the gradient's norm may be, or 0 for no clipping
+    #[arg(long, value_name = "NORM", help_heading = "Optimisation")]
+    clip: Option<f32>,
+    /// Steps over which the rate rises at first
+    #[arg(long, value_name = "N", help_heading = "Optimisation")]
+    warm_up: Option<usize>,
+    /// constant; epochs (the rate falls each epoch); plateau; or averaging (of the weights, on a plateau)
+    #[arg(long, value_parser = named::<Decay>, help_heading = "Optimisation")]
+    decay: Option<Decay>,
+    /// What the rate is multiplied by when it falls
+    #[arg(long, value_name = "FACTOR", help_heading = "Optimisation")]
+    decay_factor: Option<f32>,
+    /// Epochs before the rate first falls, or that averaging waits
+    #[arg(long, value_name = "N", help_heading = "Optimisation")]
+    decay_after: Option<usize>,
+    /// Whether the result is the model that validated best, and not the last
+    #[arg(long, value_name = "BOOL", help_heading = "Optimisation")]
+    keep_best: Option<bool>,
+}
+
+/// A command's folder, from before its data is read until its summary is printed.
+pub struct Job<'a> {
+    flags: &'a Training,
+    cluster: &'a Cluster,
+    folder: PathBuf,
+    run: Option<Run<'a>>,
+}
+
+impl Training {
+    pub fn apply(&self, recipe: &mut Recipe) {
+        override_fields!(
+            recipe,
+            self,
+            epochs,
+            steps,
+            patience,
+            seed,
+            optimizer,
+            rate,
+            momentum,
+            weight_decay
+        );
+        override_fields!(recipe, self, clip, warm_up, decay, decay_factor, decay_after, keep_best);
+        // A count of steps alone says how long to train.
+        if let (Some(steps), None) = (self.steps, self.epochs) {
+            recipe.epochs = recipe.epochs.max(steps);
+        }
+    }
+
+    /// Takes the folder, or a new one called `name` and perhaps a number.
+    pub fn open<'a>(&'a self, cluster: &'a Cluster, name: &str) -> Result<Job<'a>> {
+        let mut names = (1..).map(|number| {
+            PathBuf::from(if number == 1 { name.into() } else { format!("{name}-{number}") })
+        });
+        let folder = self
+            .out
+            .clone()
+            .or_else(|| names.find(|path| !path.exists()))
+            .context("no free folder")?;
+        let start = match (self.resume, self.overwrite) {
+            (true, _) => Start::Resume,
+            (_, true) => Start::Overwrite,
+            _ => Start::New,
+        };
+        let run =
+            Run::open_in(cluster, &folder, start)?.save_every(Duration::from_secs(self.save_every));
+        Ok(Job { flags: self, cluster, folder, run: Some(run) })
+    }
+}
+
+impl Job<'_> {
+    /// Whether this is the process that prints.
+    pub fn leads(&self) -> bool {
+        self.cluster.rank() == 0
+    }
+
+    pub fn use_vectors(
+        &self,
+        vectors: Option<&WordVectors>,
+        vocabulary: &Vocabulary,
+        embedding: &mut Embedding,
+    ) -> Result<()> {
+        let Some(vectors) = vectors else { return Ok(()) };
+        vectors.copy_into(embedding)?;
+        embedding.set_frozen(self.flags.freeze_vectors);
+        if self.leads() {
+            let (found, size) = (vectors.found(), vocabulary.size());
+            say(format_args!(
+                "Word vectors cover {found} of {size} tokens ({:.1}%).",
+                100.0 * found as f64 / size as f64
+            ));
+        }
+        Ok(())
+    }
+
+    /// Calls `train` with a run that shows progress, draws its curve, and saves on a signal.
+    pub fn train<M: Module>(
+        &mut self,
+        model: &mut M,
+        train: impl FnOnce(&mut M, Run) -> packrnn::Result<Summary>,
+    ) -> Result<Summary> {
+        if self.leads() {
+            let count: usize = model
+                .params_mut()
+                .iter()
+                .map(|(_, param)| param.shape().iter().product::<usize>())
+                .sum();
+            say(format_args!("Training {count} weights into {}.", self.folder.display()));
+        }
+        let stop = Arc::new(AtomicBool::new(false));
+        // The first signal asks for a save, and a second Ctrl-C does not wait for it.
+        signal_hook::flag::register_conditional_shutdown(SIGINT, INTERRUPTED.into(), stop.clone())?;
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register(signal, stop.clone())?;
+        }
+        let mut progress = Progress::new(&self.folder);
+        let run = self.run.take().context("a job trains once")?;
+        let summary = train(model, run.stop_when(&stop).observe(|event| progress.show(event)));
+        // From here on a signal ends the program at once.
+        stop.store(true, std::sync::atomic::Ordering::Relaxed);
+        signal_hook::flag::register_conditional_default(SIGTERM, stop)?;
+        if self.leads() {
+            progress.finish();
+        }
+        Ok(summary?)
+    }
+
+    /// Prints the summary, with `more` fields.
+    pub fn report(&self, summary: &Summary, more: &[(&str, Value)]) -> Result<ExitCode> {
+        if self.leads() {
+            let (steps, speed, folder) =
+                (summary.steps, summary.tokens_per_second, Path::display(&self.folder));
+            let hint = if summary.interrupted { " Go on with --resume." } else { "" };
+            say(format_args!("Saved {folder} after {steps} steps at {speed:.0} tokens/s.{hint}"));
+            let mut fields = serde_json::to_value(summary)?;
+            more.iter().for_each(|(key, value)| fields[key] = value.clone());
+            if self.flags.json {
+                writeln!(std::io::stdout(), "{fields}")?;
+            }
+        }
+        Ok(if summary.interrupted { INTERRUPTED.into() } else { ExitCode::SUCCESS })
+    }
+}

@@ -1,0 +1,280 @@
+//! Training on a stream or on sentences.
+
+use std::ops::Range;
+
+use ndarray::Array1;
+use serde_json::{Value, json};
+
+use super::{Context, LanguageModel, LmRecipe};
+use crate::error::{check_non_negative, ensure};
+use crate::models::trainer::{self, Pass, Task};
+use crate::models::{Likelihood, MAX_BATCH, MAX_LENGTH, Run, Summary, check_range};
+use crate::text::{Batching, Corpus};
+use crate::train::Cluster;
+use crate::{Loss, PackedSequence, Result, Rng, State, Tape, Var, Weights};
+
+/// Tokens in a batch of validation.
+const VALIDATION_TOKENS: usize = 2048;
+
+impl LanguageModel {
+    /// Trains the model, and leaves it with the weights that the recipe keeps.
+    ///
+    /// A stream is cut into `batch_size` parts that are read side by side, in validation too.
+    ///
+    /// # Errors
+    /// If a corpus is empty or has another vocabulary, a setting is out of range or differs from that
+    /// of a resumed run, the loss stops being finite, or saving fails.
+    pub fn train(
+        &mut self,
+        corpus: &Corpus,
+        valid: Option<&Corpus>,
+        recipe: &LmRecipe,
+        run: Run,
+    ) -> Result<Summary> {
+        check_range("batch_size", recipe.batch_size, MAX_BATCH)?;
+        check_range("window", recipe.window, MAX_LENGTH)?;
+        check_non_negative("activation_penalty", recipe.activation_penalty)?;
+        check_non_negative("temporal_penalty", recipe.temporal_penalty)?;
+        let text = |name, corpus| Text::new(name, corpus, self, recipe.batch_size);
+        let (train, valid) = (
+            text("the training text", corpus)?,
+            valid.map(|valid| text("the validation text", valid)).transpose()?,
+        );
+        let streams = crate::kernels::parallel::part(
+            recipe.batch_size,
+            1,
+            run.cluster().size(),
+            run.cluster().rank(),
+        );
+        trainer::train(
+            self,
+            LmTask { train, valid, recipe, streams, state: None },
+            &recipe.optimization,
+            run,
+        )
+    }
+}
+
+/// A corpus in sequences. Each overlaps the one before by a token, which it does not predict.
+struct Text<'a> {
+    corpus: &'a Corpus,
+    context: Context,
+    spans: Vec<Range<usize>>,
+}
+
+enum Batch {
+    /// Some steps of every stream, and the factor on the rate.
+    Window(Range<usize>, f32),
+    Sentences(Vec<usize>),
+}
+
+impl<'a> Text<'a> {
+    fn new(name: &str, corpus: &'a Corpus, model: &LanguageModel, streams: usize) -> Result<Self> {
+        ensure(
+            corpus.vocabulary() == model.vocabulary(),
+            name,
+            "the model's vocabulary",
+            "another",
+        )?;
+        ensure(corpus.lines().any(|line| !line.is_empty()), name, "some words", "none")?;
+        let (context, edge) = (model.config.context, |stream: usize| {
+            (corpus.tokens() as u128 * stream as u128 / streams as u128) as usize
+        });
+        let spans: Vec<_> = match context {
+            Context::Stream => {
+                (0..streams).map(|stream| edge(stream)..edge(stream + 1) + 1).collect()
+            }
+            Context::Sentences => corpus.spans().collect(),
+        };
+        let long =
+            spans.iter().position(|span| context == Context::Sentences && span.len() > MAX_LENGTH);
+        let expected =
+            format_args!("sentences of under {MAX_LENGTH} tokens, or training on a stream");
+        ensure(
+            long.is_none(),
+            name,
+            expected,
+            format_args!("a longer one in line {}", long.unwrap_or(0) + 1),
+        )?;
+        Ok(Self { corpus, context, spans })
+    }
+
+    fn lengths(&self) -> Vec<usize> {
+        self.spans.iter().map(|span| span.len() - 1).collect()
+    }
+
+    /// Covers the streams with windows, whose lengths and factors on the rate `next` gives.
+    fn windows(&self, mut next: impl FnMut() -> (usize, f32)) -> Vec<Batch> {
+        let (longest, mut start, mut batches) =
+            (self.lengths().into_iter().max().unwrap_or(0), 0, Vec::new());
+        while start < longest {
+            let (len, factor) = next();
+            batches.push(Batch::Window(start..start + len, factor));
+            start += len;
+        }
+        batches
+    }
+
+    /// The inputs and the targets of `steps` of some sequences.
+    fn pack(
+        &self,
+        sequences: impl Iterator<Item = usize> + Clone,
+        steps: Range<usize>,
+    ) -> Result<[PackedSequence<Array1<u32>>; 2]> {
+        let shifted = |shift: usize| {
+            PackedSequence::from_slices(sequences.clone().map(|sequence| {
+                let ids = &self.corpus.ids()[self.spans[sequence].clone()];
+                &ids[shift..][steps.start.min(ids.len() - 1)..steps.end.min(ids.len() - 1)]
+            }))
+        };
+        Ok([shifted(0)?, shifted(1)?])
+    }
+
+    fn likelihood(&self, model: &LanguageModel) -> Result<Likelihood> {
+        let batches = match self.context {
+            Context::Stream => self.windows(|| (VALIDATION_TOKENS.div_ceil(self.spans.len()), 1.0)),
+            Context::Sentences => Batching::tokens(VALIDATION_TOKENS)
+                .in_order(&self.lengths())?
+                .into_iter()
+                .map(Batch::Sentences)
+                .collect(),
+        };
+        let (mut total, mut state) = (Likelihood::default(), None);
+        for batch in batches {
+            let [inputs, targets] = match batch {
+                Batch::Window(steps, _) => self.pack(0..self.spans.len(), steps)?,
+                Batch::Sentences(lines) => self.pack(lines.into_iter(), 0..usize::MAX)?,
+            };
+            total.add(
+                targets.tokens(),
+                model.losses(&inputs, &targets, &mut state, Loss::Sum)?.item()?.into(),
+            );
+        }
+        Ok(total)
+    }
+}
+
+struct LmTask<'a> {
+    train: Text<'a>,
+    valid: Option<Text<'a>>,
+    recipe: &'a LmRecipe,
+    /// This rank's streams, and their state.
+    streams: Range<usize>,
+    state: Option<State<Var>>,
+}
+
+impl Task for LmTask<'_> {
+    type Model = LanguageModel;
+    type Batch = Batch;
+
+    fn settings(&self) -> Value {
+        let valid = self.valid.as_ref().map(|valid| valid.corpus.fingerprint());
+        json!({ "recipe": self.recipe, "the training text": self.train.corpus.fingerprint(), "the validation text": valid })
+    }
+
+    fn plan(&self, rng: &mut Rng) -> Result<Vec<Batch>> {
+        let &LmRecipe { batch_size, window, random_windows, .. } = self.recipe;
+        Ok(match self.train.context {
+            Context::Stream if random_windows => self.train.windows(|| {
+                let mean = window as f32 * if rng.below(20) == 0 { 0.5 } else { 1.0 };
+                let len = ((mean + 5.0 * rng.normal()) as usize).max(5);
+                (len, len as f32 / window as f32)
+            }),
+            Context::Stream => self.train.windows(|| (window, 1.0)),
+            Context::Sentences => Batching::sequences(batch_size)
+                .shuffled(&self.train.lengths(), rng)?
+                .into_iter()
+                .map(Batch::Sentences)
+                .collect(),
+        })
+    }
+
+    fn forward(
+        &mut self,
+        tape: &mut Tape,
+        model: &LanguageModel,
+        batch: &Batch,
+        cluster: &Cluster,
+    ) -> Result<Pass> {
+        let ([inputs, targets], state, rate_factor) = match batch {
+            Batch::Window(steps, factor) => (
+                self.train.pack(self.streams.clone(), steps.clone())?,
+                self.state.take().filter(|_| steps.start > 0),
+                *factor,
+            ),
+            Batch::Sentences(lines) => {
+                let own = cluster.share(
+                    &lines.iter().map(|&line| self.train.spans[line].len() - 1).collect::<Vec<_>>(),
+                );
+                (self.train.pack(own.iter().map(|&index| lines[index]), 0..usize::MAX)?, None, 1.0)
+            }
+        };
+        let encoded = model.encode(tape, &inputs, state.as_ref())?;
+        self.state = matches!(batch, Batch::Window(..)).then(|| encoded.state().detach());
+        let dropped = model.drop_out(tape, encoded.output(), model.config.output_dropout)?;
+        let mut objective =
+            tape.linear_cross_entropy(model.output_layer(), &dropped, &targets, Loss::Sum)?;
+        let (loss, width) = (objective.item()?, model.config.output_size() as f32);
+        // Each penalty is a mean, so it counts once for each token of the summed loss.
+        let mut penalise = |tape: &mut Tape, squares: Var, weight: f32| {
+            let penalty = tape.mul(&squares, &(weight / width))?;
+            tape.add(&objective, &penalty).map(|sum| objective = sum)
+        };
+        if self.recipe.activation_penalty > 0.0 {
+            let squares = tape.squared_error(&dropped, &0.0, Loss::Sum)?;
+            penalise(tape, squares, self.recipe.activation_penalty)?;
+        }
+        if self.recipe.temporal_penalty > 0.0 {
+            let (later, earlier) =
+                (tape.trim(encoded.output(), 1, 0)?, tape.trim(encoded.output(), 0, 1)?);
+            let squares = tape.squared_error(&later, &earlier, Loss::PerSequence)?;
+            let tokens_per_change =
+                targets.lengths().iter().map(|&len| len as f32 / (len.max(2) - 1) as f32);
+            let squares = tape.matmul(&squares, &tokens_per_change.collect::<Array1<_>>())?;
+            penalise(tape, squares, self.recipe.temporal_penalty)?;
+        }
+        Ok(Pass { objective, loss, tokens: targets.tokens(), rate_factor })
+    }
+
+    fn validates(&self) -> bool {
+        self.valid.is_some()
+    }
+
+    fn validate(&self, model: &LanguageModel) -> Result<Option<(f64, Option<f64>)>> {
+        self.valid.as_ref().map(|valid| Ok((valid.likelihood(model)?.loss(), None))).transpose()
+    }
+
+    fn carried(&self) -> Weights {
+        let parts = self
+            .state
+            .iter()
+            .flat_map(|state| [("hidden", state.hidden()), ("cell", state.cell())]);
+        let layers = parts.flat_map(|(name, layers)| {
+            layers
+                .iter()
+                .enumerate()
+                .map(move |(layer, part)| (format!("{name}.{layer}"), part.value().clone()))
+        });
+        layers.collect()
+    }
+
+    fn carry(&mut self, all: &Weights) -> Result<()> {
+        let layers = |name: &str| {
+            let names = (0..)
+                .map(|layer| format!("{name}.{layer}"))
+                .take_while(|name| all.get(name).is_some());
+            let own = |name: String| {
+                crate::models::stored::check_matrix(
+                    all,
+                    &name,
+                    [self.recipe.batch_size, all.matrix_shape(&name)?[1]],
+                )?;
+                all.get(&name).expect("just seen").slice(0, self.streams.clone()).map(Var::from)
+            };
+            names.map(own).collect::<Result<Vec<_>>>()
+        };
+        self.state = Some(State::new(layers("hidden")?, layers("cell")?))
+            .filter(|state| !state.hidden().is_empty());
+        Ok(())
+    }
+}

@@ -1,0 +1,258 @@
+//! The translator: an attention encoder-decoder with input feeding (Luong et al. 2015).
+
+mod training;
+mod translate;
+
+pub use training::NmtRecipe;
+pub use translate::{TranslateOptions, Translation};
+
+use std::path::Path;
+
+use ndarray::Array1;
+use serde::{Deserialize, Serialize};
+
+use super::redraw;
+use super::stored::{Stored, check_matrix};
+use crate::autograd::{Attended, Memory, Score};
+use crate::error::{check_probability, check_size, ensure};
+use crate::rnn::RnnConfig;
+use crate::text::Vocabulary;
+use crate::{
+    Attention, Cell, CrossEntropy, Embedding, Linear, Module, PackedSequence, Result, Rng, Rnn,
+    State, Tape, Tensor, Var, Weights,
+};
+
+type Sentences = PackedSequence<Array1<u32>>;
+
+/// A translator's sizes and dropout.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct NmtConfig {
+    /// The kind of recurrent layer.
+    pub cell: Cell,
+    /// The width of both embeddings.
+    pub embedding_size: usize,
+    /// The width of the decoder, an even number. Each direction of the encoder has half of it.
+    pub hidden_size: usize,
+    /// The layers of the encoder, and of the decoder.
+    pub layers: usize,
+    /// The kind of attention.
+    pub attention: Score,
+    /// Dropout on the embeddings, between layers, and on the decoder's attentional output.
+    pub dropout: f32,
+    /// Masked dropout of whole words, on both sides.
+    pub word_dropout: f32,
+    /// Every weight starts evenly within ± this.
+    pub init_range: f32,
+}
+
+/// One LSTM layer of 512 on embeddings of 256, general attention, and dropout 0.3.
+impl Default for NmtConfig {
+    fn default() -> Self {
+        Self {
+            cell: Cell::Lstm,
+            embedding_size: 256,
+            hidden_size: 512,
+            layers: 1,
+            attention: Score::General,
+            dropout: 0.3,
+            word_dropout: 0.0,
+            init_range: 0.1,
+        }
+    }
+}
+
+impl NmtConfig {
+    /// The encoder and the decoder.
+    fn networks(&self) -> Result<[RnnConfig; 2]> {
+        let &Self { cell, embedding_size, hidden_size, .. } = self;
+        ensure(hidden_size.is_multiple_of(2), "hidden_size", "an even number", hidden_size)?;
+        check_probability("dropout", self.dropout)?;
+        let encoder = Rnn::builder(cell, embedding_size, hidden_size / 2).bidirectional(true);
+        let decoder = Rnn::builder(cell, embedding_size.saturating_add(hidden_size), hidden_size);
+        Ok([encoder, decoder].map(|rnn| rnn.num_layers(self.layers).dropout(self.dropout)))
+    }
+}
+
+/// A bidirectional encoder, and a decoder that attends to it and is fed its own last output.
+///
+/// Its parameters are under `source`, `target`, `encoder`, `decoder`, `attention`, `combine` and `output`.
+#[derive(Clone, Debug)]
+pub struct Translator {
+    config: NmtConfig,
+    vocabularies: [Vocabulary; 2],
+    source: Embedding,
+    target: Embedding,
+    encoder: Rnn,
+    decoder: Rnn,
+    attention: Attention,
+    combine: Linear,
+    output: Linear,
+}
+
+crate::impl_module!(Translator { source, target, encoder, decoder, attention, combine, output });
+
+/// The decoder between two steps, with one row for each live sentence or hypothesis.
+struct Decoding {
+    memory: Memory,
+    state: State<Var>,
+    feed: Var,
+}
+
+impl Decoding {
+    fn select(&self, tape: &mut Tape, rows: &[usize]) -> Result<Self> {
+        let state = self.state.try_map(|part| tape.select_rows(part, rows))?;
+        Ok(Self {
+            memory: self.memory.select(rows)?,
+            state,
+            feed: tape.select_rows(&self.feed, rows)?,
+        })
+    }
+}
+
+impl Translator {
+    /// An untrained model.
+    ///
+    /// # Errors
+    /// If a size is zero, odd or too large, or a probability is out of range.
+    pub fn new(
+        config: NmtConfig,
+        source: &Vocabulary,
+        target: &Vocabulary,
+        rng: &mut Rng,
+    ) -> Result<Self> {
+        let ([encoder, decoder], hidden, range) =
+            (config.networks()?, config.hidden_size, config.init_range);
+        check_size(
+            "the embeddings and the output layer",
+            &[source.size().max(target.size()), config.embedding_size.max(hidden)],
+        )?;
+        let embedding = |side: &Vocabulary| {
+            Embedding::builder(side.size(), config.embedding_size).dropout(config.word_dropout)
+        };
+        let mut model = Self {
+            decoder: decoder.build(rng)?,
+            encoder: encoder.build(rng)?,
+            source: embedding(source).build(rng)?,
+            target: embedding(target).build(rng)?,
+            attention: Attention::new(config.attention, hidden, hidden, rng)?,
+            combine: Linear::new(2 * hidden, hidden, rng)?.without_bias(),
+            output: Linear::new(hidden, target.size(), rng)?,
+            vocabularies: [source.clone(), target.clone()],
+            config,
+        };
+        redraw(&mut model, range, rng).map(|()| model)
+    }
+
+    /// Opens a model folder.
+    ///
+    /// # Errors
+    /// If a file is missing or broken, or the folder holds a language model.
+    pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
+        Self::read_folder(folder.as_ref())
+    }
+
+    /// Writes a model folder, with no state for resuming.
+    ///
+    /// # Errors
+    /// If the folder holds a model already, or a run is using it.
+    pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
+        self.write_folder(folder.as_ref())
+    }
+
+    /// The sizes and dropout.
+    pub fn config(&self) -> &NmtConfig {
+        &self.config
+    }
+
+    /// The source's tokens and the target's.
+    pub fn vocabularies(&self) -> &[Vocabulary; 2] {
+        &self.vocabularies
+    }
+
+    /// The source's embedding and the target's, to fill with [word vectors](crate::text::WordVectors) or to freeze.
+    pub fn embeddings_mut(&mut self) -> [&mut Embedding; 2] {
+        [&mut self.source, &mut self.target]
+    }
+
+    fn embed(
+        &self,
+        tape: &mut Tape,
+        embedding: &Embedding,
+        ids: &Sentences,
+    ) -> Result<PackedSequence<Var>> {
+        let embedded = tape.embed(embedding, ids)?;
+        tape.dropout(&embedded, self.config.dropout)
+    }
+
+    fn encode(&self, tape: &mut Tape, sources: &Sentences) -> Result<Decoding> {
+        let embedded = self.embed(tape, &self.source, sources)?;
+        let encoded = tape.rnn(&self.encoder, &embedded, None)?;
+        let feed = Tensor::zeros(&[sources.lengths().len(), self.config.hidden_size])?.into();
+        Ok(Decoding {
+            memory: tape.memory(&self.attention, encoded.output())?,
+            state: encoded.state().clone(),
+            feed,
+        })
+    }
+
+    /// Moves the decoder on by one embedded token. Its new `feed` predicts the next.
+    fn step(&self, tape: &mut Tape, decoding: &mut Decoding, embedded: &Var) -> Result<Attended> {
+        let input = tape.concatenate(&[embedded, &decoding.feed], 1)?;
+        let stepped = tape.rnn_step(&self.decoder, &input, Some(&decoding.state))?;
+        let attended = tape.attend(&self.attention, &decoding.memory, stepped.output())?;
+        let both = tape.concatenate(&[attended.context(), stepped.output()], 1)?;
+        let combined = tape.linear(&self.combine, &both)?;
+        let combined = tape.tanh(&combined)?;
+        (decoding.state, decoding.feed) =
+            (stepped.state().clone(), tape.dropout(&combined, self.config.dropout)?);
+        Ok(attended)
+    }
+
+    /// The cross-entropy of `targets`, which start and end with `<eos>`.
+    fn loss(
+        &self,
+        tape: &mut Tape,
+        sources: &Sentences,
+        targets: &Sentences,
+        options: CrossEntropy,
+    ) -> Result<Var> {
+        if targets.lengths().is_empty() {
+            return Ok(Tensor::from(0.0).into());
+        }
+        let (inputs, expected) = (targets.trim(0, 1)?, targets.trim(1, 0)?);
+        // In the targets' order, those that end first are the last rows.
+        let mut decoding = self.encode(tape, sources)?.select(tape, inputs.sorted_indices())?;
+        let (embedded, mut feeds) = (self.embed(tape, &self.target, &inputs)?, Vec::new());
+        for (step, &live) in inputs.batch_sizes().iter().enumerate() {
+            if live < decoding.feed.shape()[0] {
+                decoding = decoding.select(tape, &(0..live).collect::<Vec<_>>())?;
+            }
+            let token = tape.time_step(&embedded, step)?;
+            self.step(tape, &mut decoding, &token)?;
+            feeds.push(decoding.feed.clone());
+        }
+        let feeds = tape.pack_steps(&feeds, inputs.arrangement())?;
+        tape.linear_cross_entropy(&self.output, &feeds, &expected, options)
+    }
+}
+
+impl Stored for Translator {
+    const KIND: &str = "translator";
+    const VOCABULARIES: &[&str] = &["source-vocabulary.json", "target-vocabulary.json"];
+    type Config = NmtConfig;
+
+    fn parts(&self) -> (&NmtConfig, Vec<&Vocabulary>) {
+        (&self.config, self.vocabularies.iter().collect())
+    }
+
+    fn assemble(config: NmtConfig, vocabularies: &[Vocabulary], weights: &Weights) -> Result<Self> {
+        check_matrix(weights, "source.weight", [vocabularies[0].size(), config.embedding_size])?;
+        check_matrix(weights, "target.weight", [vocabularies[1].size(), config.embedding_size])?;
+        check_matrix(weights, "output.weight", [vocabularies[1].size(), config.hidden_size])?;
+        let [_, decoder] = config.networks()?;
+        decoder.build_from(&weights.under("decoder"))?;
+        let mut model = Self::new(config, &vocabularies[0], &vocabularies[1], &mut Rng::new(0))?;
+        model.load_weights(weights).map(|()| model)
+    }
+}

@@ -1,0 +1,212 @@
+//! Training on sentence pairs.
+
+use std::ops::Range;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Sentences, TranslateOptions, Translator};
+use crate::error::{check_probability, ensure};
+use crate::models::trainer::{self, Pass, Task};
+use crate::models::{Likelihood, MAX_LENGTH, Recipe, Run, Search, Summary, check_range};
+use crate::text::{Batching, Bleu, ParallelCorpus};
+use crate::train::Cluster;
+use crate::{CrossEntropy, Loss, PackedSequence, Result, Rng, Tape};
+
+/// Target tokens in a batch of validation.
+const VALIDATION_TOKENS: usize = 2048;
+
+/// How a translator is trained.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct NmtRecipe {
+    /// The optimiser and its schedule.
+    pub optimization: Recipe,
+    /// How pairs are batched, by the lengths of their targets.
+    pub batching: Batching,
+    /// The share of each target that is spread over all tokens.
+    pub label_smoothing: f32,
+    /// Training pairs with more tokens than this on a side are skipped, as are those with an empty side.
+    pub max_length: usize,
+}
+
+/// The default [`Recipe`], bucketed batches of 64, smoothing of 0.1, and sides of up to 200 tokens.
+impl Default for NmtRecipe {
+    fn default() -> Self {
+        Self {
+            optimization: Recipe::default(),
+            batching: Batching::sequences(64).bucketed(100),
+            label_smoothing: 0.1,
+            max_length: 200,
+        }
+    }
+}
+
+impl Translator {
+    /// Trains the model, and leaves it with the weights that the recipe keeps.
+    ///
+    /// # Errors
+    /// If a corpus has no usable pair or another vocabulary, a setting is out of range or differs
+    /// from that of a resumed run, the loss stops being finite, or saving fails.
+    pub fn train(
+        &mut self,
+        corpus: &ParallelCorpus,
+        valid: Option<&ParallelCorpus>,
+        recipe: &NmtRecipe,
+        mut run: Run,
+    ) -> Result<Summary> {
+        check_range("max_length", recipe.max_length, MAX_LENGTH)?;
+        check_probability("label_smoothing", recipe.label_smoothing)?;
+        let mut pairs = |name, corpus, most| Pairs::new(name, corpus, self, most, &mut run);
+        let train = pairs("training", corpus, recipe.max_length)?;
+        let valid = valid
+            .map(|valid| {
+                pairs("validation", valid, recipe.max_length.max(super::translate::MAX_SOURCE))
+            })
+            .transpose()?;
+        trainer::train(self, NmtTask { train, valid, recipe }, &recipe.optimization, run)
+    }
+}
+
+/// The usable pairs of a corpus.
+struct Pairs<'a> {
+    corpus: &'a ParallelCorpus,
+    /// Where each source lies, and each target with an `<eos>` on either side.
+    spans: Vec<[Range<usize>; 2]>,
+}
+
+impl<'a> Pairs<'a> {
+    fn new(
+        name: &str,
+        corpus: &'a ParallelCorpus,
+        model: &Translator,
+        most: usize,
+        run: &mut Run,
+    ) -> Result<Self> {
+        let known = [corpus.source().vocabulary(), corpus.target().vocabulary()]
+            == model.vocabularies.each_ref();
+        ensure(known, format_args!("the {name} text"), "the model's vocabularies", "others")?;
+        let (mut spans, mut empty, mut long) = (Vec::new(), 0, 0);
+        for (source, target) in corpus.source().spans().zip(corpus.target().spans()) {
+            match (source.len() - 2, target.len() - 2) {
+                (0, _) | (_, 0) => empty += 1,
+                (a, b) if a.max(b) > most => long += 1,
+                _ => spans.push([source.start + 1..source.end - 1, target]),
+            }
+        }
+        let skipped =
+            format!("{empty} with an empty side, and {long} with a side of over {most} tokens");
+        ensure(!spans.is_empty(), format_args!("the {name} text"), "a usable pair", &skipped)?;
+        if empty + long > 0 {
+            run.note(format!("Using {} {name} pairs, and skipping {skipped}.", spans.len()));
+        }
+        Ok(Self { corpus, spans })
+    }
+
+    /// The tokens to predict in a pair.
+    fn length(&self, pair: usize) -> usize {
+        self.spans[pair][1].len() - 1
+    }
+
+    fn lengths(&self) -> Vec<usize> {
+        (0..self.spans.len()).map(|pair| self.length(pair)).collect()
+    }
+
+    fn side(&self, side: usize, pair: usize) -> &[u32] {
+        &[self.corpus.source(), self.corpus.target()][side].ids()[self.spans[pair][side].clone()]
+    }
+
+    fn pack(&self, pairs: &[usize]) -> Result<[Sentences; 2]> {
+        let [sources, targets] = [0, 1].map(|side| {
+            PackedSequence::from_slices(pairs.iter().map(|&pair| self.side(side, pair)))
+        });
+        Ok([sources?, targets?])
+    }
+
+    fn fingerprint(&self) -> String {
+        format!(
+            "{} into {}",
+            self.corpus.source().fingerprint(),
+            self.corpus.target().fingerprint()
+        )
+    }
+
+    /// The loss, and the BLEU of greedy decoding against the references as the vocabulary spells them.
+    fn validate(&self, model: &Translator) -> Result<(f64, Option<f64>)> {
+        let (mut total, mut bleu, vocabulary) =
+            (Likelihood::default(), Bleu::new(), &model.vocabularies[1]);
+        let greedy = TranslateOptions { search: Search::beam(1), ..TranslateOptions::default() };
+        for pairs in Batching::tokens(VALIDATION_TOKENS).bucketed(100).in_order(&self.lengths())? {
+            let [sources, targets] = self.pack(&pairs)?;
+            let loss = model.loss(&mut Tape::inference(), &sources, &targets, Loss::Sum.into())?;
+            total.add(targets.tokens() - pairs.len(), loss.item()?.into());
+            if !total.loss().is_finite() {
+                break;
+            }
+            for (&pair, best) in pairs.iter().zip(model.search(&sources, &greedy)?) {
+                // An unknown word of the reference must not match an `<unk>` of the translation.
+                let hypothesis = best
+                    .first()
+                    .map_or(Ok(String::new()), |(best, _)| vocabulary.decode(&best.tokens))?;
+                bleu.add(
+                    &hypothesis.replace("<unk>", "<unmatched>"),
+                    &vocabulary.decode(self.side(1, pair))?,
+                );
+            }
+        }
+        Ok((total.loss(), Some(bleu.score())))
+    }
+}
+
+struct NmtTask<'a> {
+    train: Pairs<'a>,
+    valid: Option<Pairs<'a>>,
+    recipe: &'a NmtRecipe,
+}
+
+impl Task for NmtTask<'_> {
+    type Model = Translator;
+    type Batch = Vec<usize>;
+
+    fn settings(&self) -> Value {
+        let valid = self.valid.as_ref().map(Pairs::fingerprint);
+        json!({ "recipe": self.recipe, "the training text": self.train.fingerprint(), "the validation text": valid })
+    }
+
+    fn plan(&self, rng: &mut Rng) -> Result<Vec<Vec<usize>>> {
+        self.recipe.batching.shuffled(&self.train.lengths(), rng)
+    }
+
+    fn forward(
+        &mut self,
+        tape: &mut Tape,
+        model: &Translator,
+        batch: &Vec<usize>,
+        cluster: &Cluster,
+    ) -> Result<Pass> {
+        let own =
+            cluster.share(&batch.iter().map(|&pair| self.train.length(pair)).collect::<Vec<_>>());
+        let [sources, targets] =
+            self.train.pack(&own.iter().map(|&index| batch[index]).collect::<Vec<_>>())?;
+        let objective = model.loss(
+            tape,
+            &sources,
+            &targets,
+            CrossEntropy::new(Loss::Sum).label_smoothing(self.recipe.label_smoothing),
+        )?;
+        Ok(Pass {
+            loss: objective.item()?,
+            objective,
+            tokens: targets.tokens() - own.len(),
+            rate_factor: 1.0,
+        })
+    }
+
+    fn validates(&self) -> bool {
+        self.valid.is_some()
+    }
+
+    fn validate(&self, model: &Translator) -> Result<Option<(f64, Option<f64>)>> {
+        self.valid.as_ref().map(|valid| valid.validate(model)).transpose()
+    }
+}

@@ -1,0 +1,181 @@
+//! Greedy and beam search over any step function.
+
+use super::{MAX_LENGTH, check_range};
+use crate::error::{check_non_negative, ensure};
+use crate::{Error, Result, Tensor};
+
+const MAX_BEAM: usize = 4096;
+
+/// A finished sequence.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Hypothesis {
+    /// The tokens, without the start and the end.
+    pub tokens: Vec<u32>,
+    /// That of the tokens and the end.
+    pub log_probability: f32,
+    /// What it is ranked by: the log-probability over `(tokens + 1)` to the power of the length penalty.
+    pub score: f32,
+    /// For each token and the end, the row of that step's result that it came from.
+    pub rows: Vec<usize>,
+}
+
+/// Batched beam search. A hypothesis that ends keeps its place in the beam, so a beam of 1 is greedy
+/// decoding and the search ends when `beam` have ended.
+///
+/// ```
+/// use packrnn::{models::Search, ndarray::{Axis, array}};
+///
+/// // The log-probabilities of the next token given the last, where 0 starts and ends.
+/// let bigrams = array![[0.1f32, 0.5, 0.4], [0.4, 0.3, 0.3], [0.9, 0.05, 0.05]].ln();
+/// let step = |_: &[usize], last: &[u32]| {
+///     Ok(bigrams.select(Axis(0), &last.iter().map(|&id| id as usize).collect::<Vec<_>>()).into())
+/// };
+/// assert_eq!(Search::beam(1).run(&[10], 0, 0, step)?[0][0].tokens, [1]);
+/// assert_eq!(Search::beam(2).run(&[10], 0, 0, step)?[0][0].tokens, [2]);
+/// # Ok::<(), packrnn::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Search {
+    beam: usize,
+    n_best: usize,
+    length_penalty: f32,
+}
+
+/// A hypothesis's last token.
+#[derive(Clone, Copy)]
+struct Link {
+    sequence: usize,
+    parent: usize,
+    token: u32,
+    log_probability: f32,
+}
+
+impl Search {
+    /// A search with a beam of this width, for the one best hypothesis, with a length penalty of 1.
+    pub fn beam(width: usize) -> Self {
+        Self { beam: width, n_best: 1, length_penalty: 1.0 }
+    }
+
+    /// How many hypotheses to return for each sequence, at most the width of the beam.
+    #[must_use]
+    pub fn n_best(self, n_best: usize) -> Self {
+        Self { n_best, ..self }
+    }
+
+    /// See [`Hypothesis::score`]. 0 ranks by probability, which favours short hypotheses.
+    #[must_use]
+    pub fn length_penalty(self, length_penalty: f32) -> Self {
+        Self { length_penalty, ..self }
+    }
+
+    /// The width of the beam, if all settings are in range.
+    pub(super) fn check(&self) -> Result<usize> {
+        check_range("beam", self.beam, MAX_BEAM)?;
+        check_range("n_best (at most the beam)", self.n_best, self.beam)?;
+        check_non_negative("length_penalty", self.length_penalty).map(|()| self.beam)
+    }
+
+    /// The best hypotheses of each of `max_lengths.len()` sequences, best first. One that reaches
+    /// its sequence's most tokens has to end.
+    ///
+    /// `step(parents, tokens)` returns `[rows, V]` log-probabilities. Its row `r` follows row
+    /// `parents[r]` of the call before, and then `tokens[r]`. In the first call the parents are the
+    /// sequences' numbers and every token is `start`. -inf forbids a token.
+    ///
+    /// # Errors
+    /// If a setting is out of range, or `step` fails or returns another shape or a NaN.
+    pub fn run(
+        &self,
+        max_lengths: &[usize],
+        start: u32,
+        end: u32,
+        mut step: impl FnMut(&[usize], &[u32]) -> Result<Tensor>,
+    ) -> Result<Vec<Vec<Hypothesis>>> {
+        self.check()?;
+        let longest = max_lengths.iter().copied().max().unwrap_or(0);
+        ensure(longest <= MAX_LENGTH, "max_length", format_args!("at most {MAX_LENGTH}"), longest)?;
+        let mut finished = vec![Vec::new(); max_lengths.len()];
+        let first =
+            |sequence| Link { sequence, parent: sequence, token: start, log_probability: 0.0 };
+        let mut steps: Vec<Vec<Link>> = vec![(0..max_lengths.len()).map(first).collect()];
+        while let Some(live) = steps.last().filter(|live| !live.is_empty()) {
+            let (parents, tokens): (Vec<_>, Vec<_>) =
+                live.iter().map(|link| (link.parent, link.token)).unzip();
+            let scores = step(&parents, &tokens)?;
+            if !matches!(*scores.shape(), [rows, classes] if rows == live.len() && classes > end as usize)
+            {
+                return Err(Error::shape(
+                    "search: a step's result",
+                    format!("[{}, more than {end}]", live.len()),
+                    scores.shape(),
+                ));
+            }
+            let (scores, mut next, mut row) = (scores.matrix(1)?, Vec::new(), 0);
+            for beam in live.chunk_by(|a, b| a.sequence == b.sequence) {
+                let (sequence, mut best) = (beam[0].sequence, Vec::new());
+                let allowed = if steps.len() > max_lengths[sequence] {
+                    end as usize..end as usize + 1
+                } else {
+                    0..scores.cols()
+                };
+                for link in beam {
+                    let from = Link { parent: row, token: allowed.start as u32, ..*link };
+                    keep_best(
+                        &mut best,
+                        self.beam - finished[sequence].len(),
+                        from,
+                        &scores.row(row)[allowed.clone()],
+                    )?;
+                    row += 1;
+                }
+                finished[sequence].extend(
+                    best.iter()
+                        .filter(|link| link.token == end)
+                        .map(|link| self.trace(link, &steps)),
+                );
+                next.extend(best.into_iter().filter(|link| link.token != end));
+            }
+            steps.push(next);
+        }
+        for own in &mut finished {
+            own.sort_by(|a: &Hypothesis, b| b.score.total_cmp(&a.score));
+            own.truncate(self.n_best);
+        }
+        Ok(finished)
+    }
+
+    fn trace(&self, last: &Link, steps: &[Vec<Link>]) -> Hypothesis {
+        let (mut tokens, mut rows) = (Vec::new(), vec![last.parent]);
+        for step in steps[1..].iter().rev() {
+            let link = step[rows[rows.len() - 1]];
+            tokens.push(link.token);
+            rows.push(link.parent);
+        }
+        tokens.reverse();
+        rows.reverse();
+        let score = last.log_probability / (rows.len() as f32).powf(self.length_penalty);
+        Hypothesis { tokens, log_probability: last.log_probability, score, rows }
+    }
+}
+
+/// Merges the continuations of `from`, whose tokens count up from its own, into the `width` best. Of equals the first stays.
+fn keep_best(best: &mut Vec<Link>, width: usize, from: Link, scores: &[f32]) -> Result<()> {
+    let floor =
+        |best: &[Link]| best.get(width - 1).map_or(f32::NEG_INFINITY, |link| link.log_probability);
+    let mut needed = floor(best);
+    for (token, score) in (from.token..).zip(scores) {
+        let log_probability = from.log_probability + score;
+        if log_probability <= needed {
+            continue;
+        }
+        ensure(!log_probability.is_nan(), "search: a step's result", "log-probabilities", "NaN")?;
+        best.insert(
+            best.partition_point(|link| link.log_probability >= log_probability),
+            Link { token, log_probability, ..from },
+        );
+        best.truncate(width);
+        needed = floor(best);
+    }
+    Ok(())
+}

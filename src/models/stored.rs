@@ -1,0 +1,79 @@
+//! Model folders.
+
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::text::Vocabulary;
+use crate::train::folder::{self, Content, Folder, MODEL};
+use crate::{Error, Module, Result, Weights};
+
+const CONFIG: &str = "config.json";
+
+#[derive(Serialize, Deserialize)]
+struct Described<C> {
+    kind: String,
+    model: C,
+}
+
+/// A model that has a folder.
+pub(super) trait Stored: Module + Sized {
+    const KIND: &str;
+    /// The files of its vocabularies.
+    const VOCABULARIES: &[&str];
+    type Config: Serialize + DeserializeOwned;
+
+    fn parts(&self) -> (&Self::Config, Vec<&Vocabulary>);
+
+    /// Must not allocate by the sizes in `config` before it has checked them against `weights`.
+    fn assemble(
+        config: Self::Config,
+        vocabularies: &[Vocabulary],
+        weights: &Weights,
+    ) -> Result<Self>;
+
+    /// The files of a folder for this model with other weights.
+    fn files(&self, weights: Weights) -> Result<Vec<(&'static str, Content)>> {
+        let (model, vocabularies) = self.parts();
+        let mut files = vec![
+            (CONFIG, Content::versioned(&Described { kind: Self::KIND.into(), model })?),
+            (MODEL, Content::Weights(weights)),
+        ];
+        for (name, vocabulary) in Self::VOCABULARIES.iter().zip(vocabularies) {
+            files.push((name, Content::Text(vocabulary.to_json()?)));
+        }
+        Ok(files)
+    }
+
+    fn write_folder(&self, path: &Path) -> Result<()> {
+        let folder = Folder::lock(path)?;
+        crate::error::ensure(
+            !folder::has(path, MODEL),
+            path.display(),
+            "a folder without a model",
+            "one",
+        )?;
+        folder.commit(&self.files(self.weights())?)
+    }
+
+    fn read_folder(path: &Path) -> Result<Self> {
+        let (name, bytes) = (path.join(CONFIG), folder::read(path, CONFIG)?);
+        let Described::<serde::de::IgnoredAny> { kind, .. } =
+            folder::parse_versioned(&name, &bytes)?;
+        if kind != Self::KIND {
+            return Err(Error::format(path, format!("holds a {kind}, not a {}", Self::KIND)));
+        }
+        let Described { model: config, .. } = folder::parse_versioned(&name, &bytes)?;
+        let vocabulary =
+            |name: &&str| Vocabulary::parse(&path.join(name), &folder::read(path, name)?);
+        let vocabularies = Self::VOCABULARIES.iter().map(vocabulary).collect::<Result<Vec<_>>>()?;
+        let weights = Weights::from_safetensors(&path.join(MODEL), &folder::read(path, MODEL)?)?;
+        Self::assemble(config, &vocabularies, &weights).map_err(|error| Error::format(path, error))
+    }
+}
+
+/// Checks that the matrix `name` has the shape that a configuration implies.
+pub(super) fn check_matrix(weights: &Weights, name: &str, shape: [usize; 2]) -> Result<()> {
+    crate::error::check_shape(name, &weights.matrix_shape(name)?, &shape)
+}

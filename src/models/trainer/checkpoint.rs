@@ -1,0 +1,138 @@
+//! A run's state, saved and restored.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Likelihood, Task, Trainer};
+use crate::models::stored::Stored;
+use crate::train::WeightAverage;
+use crate::train::folder::{self, Content, TRAINING_STATE, TRAINING_TENSORS};
+use crate::{Error, Module, Result, Tensor, Weights};
+
+/// How far a run has come. The batches and masks follow from this and the seed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Position {
+    pub step: usize,
+    /// The batches done in the current epoch.
+    pub batch: usize,
+    /// The validation loss of each completed epoch.
+    pub history: Vec<f64>,
+    /// The training loss in the current epoch, and since the last line of the log.
+    pub in_epoch: Likelihood,
+    pub unlogged: Likelihood,
+    pub log_bytes: u64,
+    pub tokens: usize,
+    pub seconds: f64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct TrainingState {
+    settings: Value,
+    position: Position,
+    averaged_steps: u64,
+}
+
+impl<T: Task> Trainer<'_, '_, T> {
+    /// Saves a folder whose model has the weights `published`.
+    pub(super) fn save(&mut self, published: Weights) -> Result<()> {
+        self.last_save = std::time::Instant::now();
+        if self.run.path.is_none() {
+            return Ok(());
+        }
+        let carried = self.gather_carried()?;
+        let Some(folder) = &self.run.folder else { return Ok(()) };
+        let parts = [
+            ("weights", &self.model.weights()),
+            ("optimizer", &self.optimizer.state()),
+            ("average", self.average.weights()),
+            ("best", &self.best),
+            ("carried", &carried),
+        ];
+        let tensors = parts.into_iter().flat_map(|(prefix, part)| part.prefixed(prefix)).collect();
+        let state = TrainingState {
+            settings: self.settings.clone(),
+            position: self.at.clone(),
+            averaged_steps: self.average.count(),
+        };
+        let mut files = self.model.files(published)?;
+        files.extend([
+            (TRAINING_TENSORS, Content::Weights(tensors)),
+            (TRAINING_STATE, Content::versioned(&state)?),
+        ]);
+        folder.commit(&files)
+    }
+
+    /// The rows of all ranks' carried states, one rank after another.
+    fn gather_carried(&self) -> Result<Weights> {
+        let all = self.run.cluster.gather_bytes(self.task.carried().to_bytes()?);
+        let all = all
+            .iter()
+            .map(|bytes| Weights::from_safetensors("a rank's state".as_ref(), bytes))
+            .collect::<Result<Vec<_>>>()?;
+        let joined = |name: &str| {
+            Tensor::concatenate(&all.iter().filter_map(|own| own.get(name)).collect::<Vec<_>>(), 0)
+        };
+        all[0].iter().map(|(name, _)| Ok((name.to_owned(), joined(name)?))).collect()
+    }
+
+    /// Goes on from the folder's checkpoint, if there is one and that is wanted.
+    pub(super) fn restore(&mut self) -> Result<()> {
+        let Some(path) = self.run.path.clone().filter(|_| self.run.resume) else { return Ok(()) };
+        let (cluster, saved) =
+            (self.run.cluster, self.run.folder.is_some() && folder::has(&path, TRAINING_STATE));
+        if cluster.broadcast(vec![u8::from(saved)]) == [0] {
+            self.run
+                .note(format!("{} has no checkpoint yet, so this is a new run.", path.display()));
+            return Ok(());
+        }
+        let read = |name| {
+            Ok::<_, Error>(cluster.broadcast(if saved {
+                folder::read(&path, name)?
+            } else {
+                Vec::new()
+            }))
+        };
+        let state: TrainingState =
+            folder::parse_versioned(&path.join(TRAINING_STATE), &read(TRAINING_STATE)?)?;
+        let mut changes = Vec::new();
+        list_changes("", &state.settings, &self.settings, &mut changes);
+        if !changes.is_empty() {
+            return Err(Error::invalid(
+                "resume",
+                "the data and settings of the saved run",
+                changes.join("; "),
+            ));
+        }
+        let at = &state.position;
+        let counts = [at.step, at.batch, at.tokens, at.in_epoch.tokens, at.unlogged.tokens];
+        if counts.iter().any(|&count| count > usize::MAX / 2) || at.log_bytes > u64::MAX / 2 {
+            return Err(Error::format(
+                &path.join(TRAINING_STATE),
+                "has a position that no run can reach",
+            ));
+        }
+        let tensors =
+            Weights::from_safetensors(&path.join(TRAINING_TENSORS), &read(TRAINING_TENSORS)?)?;
+        self.optimizer.load_state(&tensors.under("optimizer"))?;
+        self.task.carry(&tensors.under("carried"))?;
+        self.model.load_weights(&tensors.under("weights"))?;
+        self.average = WeightAverage::resume(tensors.under("average"), state.averaged_steps);
+        (self.best, self.at) = (tensors.under("best"), state.position);
+        self.run.note(format!("Resuming after step {}.", self.at.step));
+        Ok(())
+    }
+}
+
+/// Names each setting that differs, with both values.
+fn list_changes(name: &str, saved: &Value, now: &Value, changes: &mut Vec<String>) {
+    match (saved, now) {
+        (Value::Object(old), Value::Object(new)) => {
+            let keys: BTreeSet<_> = old.keys().chain(new.keys()).collect();
+            keys.into_iter().for_each(|key| list_changes(key, &saved[key], &now[key], changes));
+        }
+        _ if saved != now => changes.push(format!("{name} is {now}, and was {saved}")),
+        _ => {}
+    }
+}
