@@ -40,7 +40,7 @@ impl Pool {
             .inspect(|idle| self.idle_floats -= idle.len());
         // Rounding up lets a slightly larger batch use the same storage later.
         let storage =
-            reused.unwrap_or_else(|| vec![0.0; len.next_multiple_of(len.next_power_of_two() / 8)]);
+            reused.unwrap_or_else(|| allocate(len.next_multiple_of(len.next_power_of_two() / 8)));
         self.live_floats += storage.len();
         self.peak_floats = self.peak_floats.max(self.live_floats);
         storage
@@ -54,6 +54,29 @@ impl Pool {
             self.idle_floats -= self.idle.pop_front().map_or(0, |oldest| oldest.len());
         }
     }
+}
+
+/// Zeros, on huge pages where Linux has them: products stride through memory, and would miss the TLB.
+fn allocate(len: usize) -> Vec<f32> {
+    let storage = vec![0.0; len];
+    #[cfg(target_os = "linux")]
+    {
+        const HUGE_PAGE: usize = (2 << 20) / size_of::<f32>();
+        let aligned =
+            &storage[storage.as_ptr().align_offset(HUGE_PAGE * size_of::<f32>()).min(len)..];
+        let pages = &aligned[..aligned.len() - aligned.len() % HUGE_PAGE];
+        if !pages.is_empty() {
+            // SAFETY: the range is this vector's own, and the advice changes none of its contents.
+            unsafe {
+                libc::madvise(
+                    pages.as_ptr().cast_mut().cast(),
+                    size_of_val(pages),
+                    libc::MADV_HUGEPAGE,
+                )
+            };
+        }
+    }
+    storage
 }
 
 /// Returns idle work buffers to the allocator.

@@ -77,9 +77,16 @@ pub fn add_scaled(out: &mut [f32], factor: f32, x: &[f32]) {
 
 /// `sums +=` each row of `matrix` in turn.
 pub fn add_rows(sums: &mut [f32], matrix: Mat) {
-    vectorized!(|simd| for row in 0..matrix.rows() {
-        let row = matrix.row(row);
-        for_spans!(simd, sums.len(), |span| span.store(sums, span.load(sums) + span.load(row)));
+    /// Rows that are added in one pass over the sums. Their cache misses overlap.
+    const TOGETHER: usize = 16;
+    vectorized!(|simd| for first in (0..matrix.rows()).step_by(TOGETHER) {
+        for_spans!(simd, sums.len(), |span| {
+            let mut sum = span.load(sums);
+            for row in first..matrix.rows().min(first + TOGETHER) {
+                sum += span.load(matrix.row(row));
+            }
+            span.store(sums, sum)
+        });
     });
 }
 

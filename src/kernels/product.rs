@@ -5,14 +5,14 @@ use std::ops::Range;
 use super::elementwise::add_rows;
 use super::panels::panel_width;
 use super::parallel::{self, even_parts, part};
-use super::tile::{Strip, TILE_ROWS};
+use super::tile::{Strip, TILE_ROWS, UNROLLED};
 use super::transpose::transpose;
 use super::{Buffer, Mat, MatMut, Panels};
 
 /// The depth of a block: a tile's rows of the left side then fill under half of a 32 KiB L1.
 const BLOCK_DEPTH: usize = 512;
 /// Floats of the right side that are reused from L2.
-const BLOCK_FLOATS: usize = 48 * 1024;
+const BLOCK_FLOATS: usize = 32 * 1024;
 /// Rows of the left side that pass over one block of the right side.
 const BLOCK_ROWS: usize = 40 * TILE_ROWS;
 /// Multiply-adds that repay waking a thread.
@@ -96,7 +96,13 @@ pub(super) fn product_block(
         for block_rows in even_parts(left.rows(), BLOCK_ROWS) {
             for block in even_parts(cols.len().div_ceil(width), block_panels) {
                 let (col, end) = (block.start * width, cols.len().min(block.end * width));
-                for rows in even_parts(block_rows.len(), TILE_ROWS) {
+                let strips = even_parts(block_rows.len(), TILE_ROWS);
+                let first_fetcher = block_rows.len().div_ceil(TILE_ROWS).saturating_sub(UNROLLED);
+                for (index, rows) in strips.enumerate() {
+                    // The last strips of a block each prefetch a part of the next block.
+                    let fetch = |part: usize| {
+                        block.len() * panel_stride + part * (depths.len() / UNROLLED) * width
+                    };
                     let row = block_rows.start + rows.start;
                     let strip = Strip {
                         out: (out_first.wrapping_add(row * out_stride + col), out_stride),
@@ -112,6 +118,7 @@ pub(super) fn product_block(
                             panel_stride,
                         ),
                         depth: depths.len(),
+                        ahead: index.checked_sub(first_fetcher).map_or(0, fetch),
                     };
                     // SAFETY: the assertions above put these rows, columns and depths within each
                     // operand, and `out` is borrowed exclusively.
@@ -129,7 +136,7 @@ pub fn outer_product(out: MatMut, start: Start, sums: Option<&mut [f32]>, left: 
     /// Rows of `right` that are laid out at a time, which bounds the workspace.
     const SLAB: usize = 4 * BLOCK_DEPTH;
     /// Rows of `out` in a task, whose part of `left` is transposed into L2.
-    const BAND: usize = 8 * TILE_ROWS;
+    const BAND: usize = 16 * TILE_ROWS;
 
     let (rows, cols) = (left.cols(), right.cols());
     assert_eq!((out.rows(), out.cols(), left.rows()), (rows, cols, right.rows()));

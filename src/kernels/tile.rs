@@ -1,13 +1,13 @@
 //! The register tile: the inner loop of every matrix product.
 
-use std::slice;
-
 use fearless_simd::prelude::*;
 
 use super::isa::{Vector, lanes};
 
 /// The rows of a full tile.
 pub const TILE_ROWS: usize = 6;
+/// Steps of the depth in one turn of the inner loop.
+pub const UNROLLED: usize = 4;
 /// The columns of the widest panel of any instruction set.
 const WIDEST_PANEL: usize = 64;
 
@@ -31,6 +31,8 @@ pub struct Strip {
     pub left: (*const f32, usize),
     pub right: (*const f32, usize),
     pub depth: usize,
+    /// How far past each panel lies what to prefetch meanwhile: `1 / UNROLLED` as much as is read.
+    pub ahead: usize,
 }
 
 impl Strip {
@@ -156,23 +158,56 @@ impl Strip {
                     }
                 }
             }
-            for k in 0..self.depth {
-                let mut right = [zero; VECTORS];
-                for v in 0..VECTORS {
-                    let panel = self.right.0.add(v / per_panel * self.right.1);
-                    right[v] = load(simd, panel.add((k * per_panel + v % per_panel) * lanes));
+            // The next tile's results, which it may read before anything else.
+            for row in 0..ROWS {
+                for line in (VECTORS * lanes..2 * VECTORS * lanes).step_by(16) {
+                    prefetch(self.out.0.wrapping_add(row * self.out.1 + line));
                 }
-                for row in 0..ROWS {
-                    let left = Vector::<S>::splat(simd, *self.left.0.add(row * self.left.1 + k));
-                    for v in 0..VECTORS {
-                        sums[row][v] = left.mul_add(right[v], sums[row][v]);
-                    }
+            }
+            for turn in 0..self.depth / UNROLLED {
+                // A turn reads `UNROLLED` rows of a panel, and asks for one row's worth.
+                for line in (0..per_panel * lanes).step_by(16) {
+                    prefetch(
+                        self.right.0.wrapping_add(self.ahead + turn * per_panel * lanes + line),
+                    );
                 }
+                for k in 0..UNROLLED {
+                    self.add_products(simd, &mut sums, turn * UNROLLED + k);
+                }
+            }
+            for k in self.depth - self.depth % UNROLLED..self.depth {
+                self.add_products(simd, &mut sums, k);
             }
             for row in 0..ROWS {
                 for v in 0..VECTORS {
                     let out = self.out.0.add(row * self.out.1 + v * lanes);
-                    sums[row][v].store_slice(slice::from_raw_parts_mut(out, lanes));
+                    out.copy_from_nonoverlapping(sums[row][v].as_slice().as_ptr(), lanes);
+                }
+            }
+        }
+    }
+
+    /// Adds column `k` of the left side times row `k` of the right.
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "the indices also address memory")]
+    unsafe fn add_products<S: Simd, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        simd: S,
+        sums: &mut [[Vector<S>; VECTORS]; ROWS],
+        k: usize,
+    ) {
+        let (lanes, per_panel) = (lanes::<S>(), panel_vectors::<S>());
+        let mut right = [Vector::<S>::splat(simd, 0.0); VECTORS];
+        // SAFETY: `k` is below the depth that the caller vouches for.
+        unsafe {
+            for v in 0..VECTORS {
+                let panel = self.right.0.add(v / per_panel * self.right.1);
+                right[v] = load(simd, panel.add((k * per_panel + v % per_panel) * lanes));
+            }
+            for row in 0..ROWS {
+                let left = Vector::<S>::splat(simd, *self.left.0.add(row * self.left.1 + k));
+                for v in 0..VECTORS {
+                    sums[row][v] = left.mul_add(right[v], sums[row][v]);
                 }
             }
         }
@@ -183,6 +218,19 @@ impl Strip {
 /// `first` must lead to a whole vector of floats.
 #[inline(always)]
 unsafe fn load<S: Simd>(simd: S, first: *const f32) -> Vector<S> {
+    let mut vector = Vector::<S>::splat(simd, 0.0);
     // SAFETY: the caller's promise.
-    Vector::<S>::from_slice(simd, unsafe { slice::from_raw_parts(first, lanes::<S>()) })
+    unsafe { first.copy_to_nonoverlapping(vector.as_mut_slice().as_mut_ptr(), lanes::<S>()) };
+    vector
+}
+
+/// Asks for a cache line to be brought into L2.
+#[inline(always)]
+#[allow(unused_variables, reason = "stable Rust has the instruction on x86 only")]
+pub fn prefetch(address: *const f32) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing, so any address will do.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast())
+    }
 }
