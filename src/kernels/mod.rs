@@ -23,9 +23,6 @@ mod tile;
 mod transpose;
 pub mod update;
 
-#[cfg(test)]
-mod tests;
-
 pub use buffer::{Buffer, release_buffers};
 pub use isa::instruction_set;
 pub use mask::Mask;

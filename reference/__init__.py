@@ -1,0 +1,1 @@
+"""What packrnn is compared with, in PyTorch: for the tests' fixtures and for the benchmarks."""

@@ -1,0 +1,259 @@
+//! The recurrent layers against PyTorch, and at their edges.
+
+use packrnn::ndarray::{Array2, Array3, Axis, Ix3, s};
+use packrnn::packed::{Arrangement, Packing};
+use packrnn::rnn::RnnConfig;
+use packrnn::{
+    Cell, Device, Gradients, Layout, Module, PackedSequence, Padding, Rng, Rnn, State, Tensor,
+    pack_padded, pad_packed,
+};
+
+use crate::support::*;
+
+pub const CELLS: [Cell; 5] =
+    [Cell::Lstm, Cell::Gru, Cell::GruResetFirst, Cell::RnnTanh, Cell::RnnRelu];
+const TIME_MAJOR: Layout = Layout::TimeMajor;
+
+pub fn check_fixtures(device: &Device, tolerance: f32) -> Outcome {
+    let (lengths, padding) = ([3, 5, 1, 4], Padding::right(TIME_MAJOR).total_length(6));
+    for (name, case) in cases("plain") {
+        let mut rnn =
+            Rnn::from_weights(parse(name.split('-').next().unwrap()), &case.under("weights"))?;
+        rnn.to_device(device);
+        let both = case.get("weights.weight_ih_l0_reverse").is_some();
+        let state = |h: &str, c: &str| State::from_stacked(&get(&case, h), case.get(c), both);
+        let check = |key: &str, found: &Tensor| {
+            assert_within(tolerance, (&name, key), found, &get(&case, key))
+        };
+        let check_state = |h: &str, c: &str, state: &State| {
+            check(h, &state.stacked_hidden(both).unwrap());
+            case.get(c).inspect(|_| check(c, &state.stacked_cell(both).unwrap()));
+        };
+        let inferred =
+            rnn.forward_padded(&get(&case, "x"), &lengths, TIME_MAJOR, Some(&state("h0", "c0")?))?;
+        check("y", inferred.output());
+        check_state("h", "c", inferred.state());
+
+        let (x, d_y) = (
+            pack_padded(&get(&case, "x"), &lengths, padding)?,
+            pack_padded(&get(&case, "d_y"), &lengths, padding)?,
+        );
+        let (pass, mut gradients) =
+            (rnn.forward_train(&x, Some(&state("h0", "c0")?), None)?, Gradients::new());
+        check("y", &pad_packed(pass.output.output(), padding, 0.0)?);
+        let inputs =
+            pass.record.backward(Some(d_y.data()), Some(&state("d_h", "d_c")?), &mut gradients)?;
+        check("d_x", &pad_packed(&x.map(|_| inputs.input)?, padding, 0.0)?);
+        check_state("d_h0", "d_c0", &inputs.initial_state);
+        for (key, param) in rnn.params() {
+            check(&format!("d_weights.{key}"), &gradients.get(param)?.unwrap());
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn layers_match_pytorch() -> Outcome {
+    check_fixtures(&Device::default(), 1e-5)
+}
+
+pub fn random_pack(lengths: &[usize], width: usize, rng: &mut Rng) -> PackedSequence<Tensor> {
+    PackedSequence::new(
+        random(&[lengths.iter().sum(), width], rng),
+        Packing::from_lengths(lengths).unwrap(),
+    )
+    .unwrap()
+}
+
+/// The output, the final state, and every gradient of a training pass from a random state.
+pub fn everything(rnn: &Rnn, x: &PackedSequence<Tensor>, dropout: bool) -> Outcome<Vec<Tensor>> {
+    let (rng, mut gradients) = (&mut Rng::new(5), Gradients::new());
+    let initial =
+        rnn.zero_state(x.lengths().len())?.try_map(|part| anyhow::Ok(random(part.shape(), rng)))?;
+    let pass = rnn.forward_train(x, Some(&initial), dropout.then_some(&mut Rng::new(6)))?;
+    let (y, state) = (pass.output.output().data(), pass.output.state());
+    let inputs =
+        pass.record.backward(Some(&random(y.shape(), rng)), Some(&initial), &mut gradients)?;
+    let mut all = vec![y.clone(), inputs.input];
+    all.extend(
+        [state, &inputs.initial_state]
+            .into_iter()
+            .flat_map(|state| state.hidden().iter().chain(state.cell()))
+            .cloned(),
+    );
+    all.extend(rnn.params().into_iter().map(|(_, param)| gradients.get(param).unwrap().unwrap()));
+    Ok(all)
+}
+
+#[test]
+fn results_are_the_same_bits_on_any_count_of_threads() -> Outcome {
+    let regularised = |config: RnnConfig| {
+        config.dropout(0.2).weight_dropout(0.2).state_dropout(0.2).zoneout(0.2, 0.0)
+    };
+    let configs = [
+        Rnn::builder(Cell::Lstm, 33, 150).proj_size(70),
+        Rnn::builder(Cell::Gru, 33, 270).bidirectional(true),
+        regularised(Rnn::builder(Cell::GruResetFirst, 33, 140).num_layers(2)),
+    ];
+    let rng = &mut Rng::new(1);
+    for (config, batch) in
+        configs.iter().flat_map(|config| [(config, 1), (config, 5), (config, 90)])
+    {
+        let lengths: Vec<_> = (0..batch).map(|_| 3 + 20 / batch + rng.below(9)).collect();
+        let (rnn, x) = (config.clone().build(rng)?, random_pack(&lengths, 33, rng));
+        let expected = on_threads(1, || everything(&rnn, &x, true))?;
+        for threads in [2, 3, 8] {
+            assert!(
+                on_threads(threads, || everything(&rnn, &x, true))? == expected,
+                "{config:?}, {batch}, {threads}"
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_layer_can_be_called_from_inside_rayon() -> Outcome {
+    use rayon::prelude::*;
+    let rng = &mut Rng::new(1);
+    let (rnn, x) = (Rnn::builder(Cell::Lstm, 8, 256).build(rng)?, random_pack(&[30], 8, rng));
+    let outputs: Vec<_> = on_threads(3, || {
+        (0..12).into_par_iter().map(|_| rnn.forward(&x, None).unwrap().last().clone()).collect()
+    });
+    assert!(outputs.iter().all(|output| *output == outputs[0]));
+    Ok(())
+}
+
+pub fn check_empty_sequences(device: &Device) -> Outcome {
+    let rng = &mut Rng::new(1);
+    let mut rnn = Rnn::builder(Cell::Lstm, 2, 3).num_layers(2).bidirectional(true).build(rng)?;
+    rnn.to_device(device);
+    for lengths in [&[0, 2, 0][..], &[0], &[]] {
+        let mut draw =
+            || rnn.zero_state(lengths.len())?.try_map(|part| anyhow::Ok(random(part.shape(), rng)));
+        let (initial, d_final, mut gradients) = (draw()?, draw()?, Gradients::new());
+        let pass = rnn.forward_train(&random_pack(lengths, 2, rng), Some(&initial), None)?;
+        let d_initial = pass.record.backward(None, Some(&d_final), &mut gradients)?.initial_state;
+        let empty: Vec<_> = (0..lengths.len()).filter(|&index| lengths[index] == 0).collect();
+        let rows = |state: &State| {
+            state.try_map(|part| part.view().map(|part| part.select(Axis(0), &empty)))
+        };
+        assert_eq!(
+            (rows(pass.output.state())?, rows(&d_initial)?),
+            (rows(&initial)?, rows(&d_final)?)
+        );
+        assert!(
+            gradients.missing(&rnn).is_empty() && (gradients.norm()? > 0.0) == (lengths.len() == 3)
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn an_empty_sequence_keeps_its_state_and_passes_its_gradient_through() -> Outcome {
+    check_empty_sequences(&Device::default())
+}
+
+#[test]
+fn last_is_forward_at_the_last_token_beside_reverse_at_the_first() -> Outcome {
+    let rng = &mut Rng::new(1);
+    let encoded = Rnn::builder(Cell::Gru, 2, 3)
+        .bidirectional(true)
+        .build(rng)?
+        .forward(&random_pack(&[2, 5, 1], 2, rng), None)?;
+    let (first, last) = (encoded.output().first()?, encoded.output().last()?);
+    assert_eq!(encoded.last().view()?.slice(s![.., ..3]), last.view()?.slice(s![.., ..3]));
+    assert_eq!(encoded.last().view()?.slice(s![.., 3..]), first.view()?.slice(s![.., 3..]));
+    Ok(())
+}
+
+#[test]
+fn chunks_and_single_steps_equal_the_whole() -> Outcome {
+    let rng = &mut Rng::new(1);
+    let configs = CELLS.map(|cell| Rnn::builder(cell, 3, 20).zoneout(0.1, 0.0));
+    for config in
+        configs.into_iter().chain([Rnn::builder(Cell::Lstm, 3, 20).proj_size(7).zoneout(0.1, 0.2)])
+    {
+        let (rnn, x) =
+            (config.num_layers(2).build(rng)?, random(&[2500, 2, 3], rng).to_array::<Ix3>()?);
+        let whole = rnn.forward_padded(&x, &[2500; 2], TIME_MAJOR, None)?;
+        let mut state = rnn
+            .forward_padded(&x.slice(s![..2495, .., ..]), &[2495; 2], TIME_MAJOR, None)?
+            .state()
+            .clone();
+        state = rnn
+            .forward_padded(&x.slice(s![2495..2497, .., ..]), &[2; 2], TIME_MAJOR, Some(&state))?
+            .state()
+            .clone();
+        for step in 2497..2500 {
+            let output = rnn.step(&x.index_axis(Axis(0), step), &mut state)?.to_owned();
+            assert_close(
+                "step",
+                &output.into(),
+                &whole.output().view()?.index_axis(Axis(0), step).to_owned().into(),
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn vanishing_gradients_and_saturated_gates_leave_no_subnormal_numbers() -> Outcome {
+    for (cell, scale) in CELLS.into_iter().flat_map(|cell| [(cell, 1.0), (cell, 300.0)]) {
+        let rng = &mut Rng::new(1);
+        let (rnn, x) = (Rnn::builder(cell, 4, 8).build(rng)?, random_pack(&[600], 4, rng));
+        let pass =
+            rnn.forward_train(&x.map(|x| x.view().unwrap().mapv(|x| x * scale))?, None, None)?;
+        let d_final = pass.output.state().try_map(|part| anyhow::Ok(random(part.shape(), rng)))?;
+        let d_x = pass.record.backward(None, Some(&d_final), &mut Gradients::new())?.input;
+        assert!(
+            values(&d_x)
+                .iter()
+                .chain(&values(pass.output.output().data()))
+                .all(|x| x.is_normal() || *x == 0.0),
+            "{cell:?}"
+        );
+    }
+    assert!((std::hint::black_box(f32::MIN_POSITIVE) / 2.0).is_subnormal());
+    Ok(())
+}
+
+#[test]
+fn nan_stays_in_its_own_sequence() -> Outcome {
+    for cell in CELLS {
+        let mut x = Array3::<f32>::ones((3, 2, 2));
+        x[[1, 0, 0]] = f32::NAN;
+        let y = Rnn::builder(cell, 2, 5).build(&mut Rng::new(1))?.forward_padded(
+            &x,
+            &[3, 3],
+            TIME_MAJOR,
+            None,
+        )?;
+        assert!(
+            y.output()
+                .to_array::<Ix3>()?
+                .indexed_iter()
+                .all(|((step, sequence, _), y)| y.is_nan() == (sequence == 0 && step > 0)),
+            "{cell:?}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn bad_sizes_and_shapes_are_refused() -> Outcome {
+    let (rng, lstm) = (&mut Rng::new(1), || Rnn::builder(Cell::Lstm, 2, 3));
+    assert_refused(Rnn::builder(Cell::Gru, 2, 0).build(rng), &["hidden_size", "0"]);
+    assert_refused(Rnn::builder(Cell::Gru, 2, usize::MAX).build(rng), &["at most"]);
+    assert_refused(Rnn::builder(Cell::Gru, 2, 3).proj_size(2).build(rng), &["proj_size", "LSTM"]);
+    assert_refused(lstm().num_layers(usize::MAX).build(rng), &["num_layers"]);
+    assert_refused(lstm().dropout(1.5).build(rng), &["dropout", "1.5"]);
+    let rnn = lstm().bidirectional(true).build(rng)?;
+    assert_refused(rnn.forward(&random_pack(&[2], 5, rng), None), &["[2, 2]", "[2, 5]"]);
+    assert_refused(
+        rnn.forward(&random_pack(&[2], 2, rng), Some(&rnn.zero_state(4)?)),
+        &["initial state", "[1, 6]", "[4, 6]"],
+    );
+    assert_refused(rnn.step(&Array2::zeros((1, 2)), &mut rnn.zero_state(1)?), &["bidirectional"]);
+    Ok(())
+}
