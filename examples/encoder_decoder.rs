@@ -70,8 +70,8 @@ pub(crate) fn train() -> Result<f32> {
         attention: Attention::new(Score::General, 64, 64, &mut rng)?,
         output: Linear::new(128, SYMBOLS, &mut rng)?,
     };
-    let mut optimizer = Optimizer::adam(5e-3);
-    for _ in 0..400 {
+    let mut optimizer = Optimizer::adam(1e-2);
+    for update in 0..600 {
         let ((sources, targets, lengths), mut tape) = (batch(32, &mut rng), Tape::recording());
         let targets = pack_padded(
             &targets,
@@ -95,6 +95,7 @@ pub(crate) fn train() -> Result<f32> {
         let loss = tape.cross_entropy(&logits, &expected, Loss::Mean)?;
         let mut gradients = tape.backward(&loss)?;
         gradients.clip_norm(1.0)?;
+        optimizer.set_rate_factor(packrnn::train::Schedule::cosine(600, 0.0).factor(update));
         optimizer.step(&mut model, &gradients)?;
     }
     let ((sources, targets, lengths), mut tape) = (batch(200, &mut rng), Tape::inference());

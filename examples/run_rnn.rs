@@ -26,6 +26,12 @@ struct Flags {
     /// Times this many passes, after three to warm up.
     #[arg(long)]
     repeat: Option<usize>,
+    /// cpu, cuda, cuda:N or auto.
+    #[arg(long, default_value = "cpu")]
+    device: String,
+    /// f32, or on a GPU tf32 or bf16.
+    #[arg(long, default_value = "f32")]
+    precision: String,
 }
 
 struct Case {
@@ -65,9 +71,13 @@ impl Case {
             ["input", "h0", "c0", "grad_output", "grad_h_n", "grad_c_n"]
                 .map(|name| tensors.remove(name));
         let padded = input.context("the case has no input")?;
-        let input = pack_padded(&padded, &lengths, layout)?;
-        let (rnn, bidirectional) =
+        let precision = serde_json::from_value(flags.precision.as_str().into())?;
+        let device = flags.device.parse::<packrnn::Device>()?.with_precision(precision)?;
+        let pack = |padded: &Tensor| pack_padded(padded, &lengths, layout)?.to_device(&device);
+        let input = pack(&padded)?;
+        let (mut rnn, bidirectional) =
             (Rnn::from_weights(cell, &tensors)?, tensors.get("weight_ih_l0_reverse").is_some());
+        rnn.to_device(&device);
         let zeros = rnn.zero_state(lengths.len())?;
         let state = |hidden: Option<Tensor>, cell: Option<Tensor>| -> Result<_> {
             if hidden.is_none() && cell.is_none() {
@@ -81,7 +91,7 @@ impl Case {
             padding: Padding::right(layout).total_length(padded.shape()[usize::from(batch_first)]),
             given: [h0.is_some(), c0.is_some()],
             initial: state(h0, c0)?,
-            d_output: d_output.map(|d| pack_padded(&d, &lengths, layout)).transpose()?,
+            d_output: d_output.as_ref().map(pack).transpose()?,
             d_state: state(d_h, d_c)?,
             rnn,
             bidirectional,
@@ -148,7 +158,9 @@ fn run(flags: &Flags) -> Result<()> {
     if let Some(repeat) = flags.repeat {
         let time = |_| {
             let start = Instant::now();
-            case.pass().map(|_| start.elapsed().as_secs_f64())
+            case.pass()?;
+            case.rnn.device().synchronize()?;
+            Ok(start.elapsed().as_secs_f64())
         };
         let seconds = (0..repeat.saturating_add(3)).map(time).collect::<Result<Vec<_>>>()?;
         println!("{}", serde_json::json!({ "seconds": seconds[3..] }));

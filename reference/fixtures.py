@@ -15,12 +15,23 @@ FOLDER = Path("tests/fixtures")
 
 def write_state_dicts() -> None:
     """One LSTM in each form that people have. Its values are exact in every type."""
-    state = {name: (8 * p.detach()).round().float() / 8 for name, p in torch.nn.LSTM(2, 3).named_parameters()}
+    state = {
+        name: (8 * p.detach()).round().float() / 8
+        for name, p in torch.nn.LSTM(2, 3).named_parameters()
+    }
     named = {f"encoder.{name}": value for name, value in state.items()}
     for kind in ("float32", "float64", "float16", "bfloat16"):
-        save_file({name: value.to(getattr(torch, kind)) for name, value in named.items()}, FOLDER / f"lstm-{kind}.safetensors")
-    pieces = torch.cat([value.t().flatten() for value in named.values()]).split([v.numel() for v in named.values()])
-    views = {name: piece.view(value.t().shape).t() for (name, value), piece in zip(named.items(), pieces, strict=True)}
+        save_file(
+            {name: value.to(getattr(torch, kind)) for name, value in named.items()},
+            FOLDER / f"lstm-{kind}.safetensors",
+        )
+    pieces = torch.cat([value.t().flatten() for value in named.values()]).split(
+        [v.numel() for v in named.values()]
+    )
+    views = {
+        name: piece.view(value.t().shape).t()
+        for (name, value), piece in zip(named.items(), pieces, strict=True)
+    }
     nested = {"epoch": 3, "model": views, "steps": torch.tensor([7])}
     torch.save(nested, FOLDER / "lstm-zip.pt")
     torch.save(nested, FOLDER / "lstm-legacy.pt", _use_new_zipfile_serialization=False)
@@ -28,9 +39,25 @@ def write_state_dicts() -> None:
 
 def write_bleu() -> None:
     rng, cases = random.Random(1), []
-    for lines, words in ((1, "abcdefgh"), (2, "abcd"), (3, "abc"), (8, "ab"), (8, "abcde"), (1, "ab")):
-        hypotheses, references = ([" ".join(rng.choices(words, k=rng.randrange(12))) for _ in range(lines)] for _ in range(2))
-        cases.append([hypotheses, references, BLEU(tokenize="none").corpus_score(hypotheses, [references]).score])
+    for lines, words in (
+        (1, "abcdefgh"),
+        (2, "abcd"),
+        (3, "abc"),
+        (8, "ab"),
+        (8, "abcde"),
+        (1, "ab"),
+    ):
+        hypotheses, references = (
+            [" ".join(rng.choices(words, k=rng.randrange(12))) for _ in range(lines)]
+            for _ in range(2)
+        )
+        cases.append(
+            [
+                hypotheses,
+                references,
+                BLEU(tokenize="none").corpus_score(hypotheses, [references]).score,
+            ]
+        )
     (FOLDER / "bleu.json").write_text(json.dumps(cases) + "\n")
 
 

@@ -116,7 +116,7 @@ class Translator(nn.Module):
         keys = encoded._replace(data=project(encoded.data, self.keys.weight, None, self.onednn))
         values, lengths = rnn.pad_packed_sequence(encoded, batch_first=True)
         padded_keys = rnn.pad_packed_sequence(keys, batch_first=True)[0]
-        absent = (torch.arange(values.shape[1]) >= lengths[:, None])[:, :, None]
+        absent = (torch.arange(values.shape[1]) >= lengths[:, None])[:, :, None].to(values.device)
         state = tuple(part.transpose(0, 1).flatten(1) for part in final)
         feed = torch.zeros_like(state[0])
 
@@ -150,7 +150,9 @@ class Classifier(nn.Module):
 
     def forward(self, sentences: list[Tensor], labels: Tensor) -> Tensor:
         ids = rnn.pack_sequence(sentences, False)
-        x, lengths = rnn.pad_packed_sequence(self.rnn(ids._replace(data=self.embedding(ids.data)))[0])
+        x, lengths = rnn.pad_packed_sequence(
+            self.rnn(ids._replace(data=self.embedding(ids.data)))[0]
+        )
         absent = (torch.arange(len(x))[:, None] >= lengths)[:, :, None]
         weights = (x.tanh() @ self.query).masked_fill(absent, -torch.inf).softmax(0)
         return F.cross_entropy(self.output((x * weights).sum(0)), labels)

@@ -55,7 +55,9 @@ def general() -> Iterator[Case]:
     yield case("matmul", torch.matmul, cube, [4, 5])
     yield case("matmul_vector", torch.matmul, cube, [4])
     yield case("matmul_batched", torch.matmul, [2, 1, 3, 4], [3, 4, 2])
-    for name, axis in itertools.product(("softmax", "log_softmax", "sum", "mean", "amax"), range(3)):
+    for name, axis in itertools.product(
+        ("softmax", "log_softmax", "sum", "mean", "amax"), range(3)
+    ):
         yield case(f"{name}{axis}", lambda x, f=getattr(torch, name), a=axis: f(x, a), cube)
     yield case("concatenate", lambda a, b: torch.cat((a, b, a), 1), cube, [2, 1, 4])
     yield case("stack", lambda a, b: torch.stack((a, b), 2), cube, cube)
@@ -150,7 +152,9 @@ def embeddings() -> Iterator[Case]:
     """The bits of a case's number are padding_idx, max_norm, norm_type and scale_grad_by_freq."""
     for options, mode in itertools.product(range(16), ("lookup", "sum", "mean", "max", "weighted")):
 
-        def embed(table: Tensor, *weights: Tensor, options: int = options, mode: str = mode) -> Tensor:
+        def embed(
+            table: Tensor, *weights: Tensor, options: int = options, mode: str = mode
+        ) -> Tensor:
             # PyTorch renormalises the table in place, out of autograd's sight.
             table = table.clone()
             padding, p = 1 if options & 1 else None, 1.0 if options & 4 else 2.0
@@ -176,6 +180,8 @@ def embeddings() -> Iterator[Case]:
 
     def second_order(d_output: Tensor) -> Tensor:
         table = torch.zeros(6, 3, requires_grad=True)
-        return torch.autograd.grad(F.embedding(IDS, table, 1), table, d_output, create_graph=True)[0]
+        return torch.autograd.grad(F.embedding(IDS, table, 1), table, d_output, create_graph=True)[
+            0
+        ]
 
     yield differentiate("second_order", second_order, [2, 4, 3])

@@ -14,7 +14,9 @@ LENGTHS = [3, 5, 1, 4]
 INPUTS = 3
 
 
-def record(weights: dict[str, Tensor], inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> dict[str, Tensor]:
+def record(
+    weights: dict[str, Tensor], inputs: dict[str, Tensor], outputs: dict[str, Tensor]
+) -> dict[str, Tensor]:
     seeds = {name: torch.randn_like(output) for name, output in outputs.items()}
     inputs = inputs | {f"weights.{name}": weight for name, weight in weights.items()}
     gradients = torch.autograd.grad([*outputs.values()], [*inputs.values()], [*seeds.values()])
@@ -36,7 +38,10 @@ def plain() -> Iterator[Case]:
     }
     for name, module in modules.items():
         count, is_lstm = module.num_layers * (1 + module.bidirectional), name.startswith("lstm")
-        inputs = {"x": torch.randn(6, 4, INPUTS), "h0": torch.randn(count, 4, module.proj_size or module.hidden_size)}
+        inputs = {
+            "x": torch.randn(6, 4, INPUTS),
+            "h0": torch.randn(count, 4, module.proj_size or module.hidden_size),
+        }
         if is_lstm:
             inputs["c0"] = torch.randn(count, 4, module.hidden_size)
         x, *state = (tensor.requires_grad_() for tensor in inputs.values())
@@ -57,7 +62,9 @@ class Options:
     training: bool = True
 
 
-def advance(cell: str, x: Tensor, weight: Tensor, bias: Tensor, fed: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+def advance(
+    cell: str, x: Tensor, weight: Tensor, bias: Tensor, fed: Tensor, h: Tensor, c: Tensor
+) -> tuple[Tensor, Tensor]:
     """One step, given the input's sums `x` and the state `fed` as the recurrent product sees it."""
     recurrent = weight @ fed + bias
     if cell == "lstm":
@@ -83,7 +90,11 @@ def looped(cell: str, options: Options, sizes: list[int], projection: int = 0) -
     gates = 4 if cell == "lstm" else 3
 
     def kept(p: float, width: int) -> Tensor:
-        return by_token((rng.mask(p, tokens, width) == 0).double() if options.training else torch.full((tokens, width), float(p)))
+        return by_token(
+            (rng.mask(p, tokens, width) == 0).double()
+            if options.training
+            else torch.full((tokens, width), float(p))
+        )
 
     def new(name: str, *shape: int) -> Tensor:
         weights[name] = (0.5 * torch.randn(shape)).requires_grad_()
@@ -97,22 +108,35 @@ def looped(cell: str, options: Options, sizes: list[int], projection: int = 0) -
         state_masks = rng.mask(options.state, 4, 2 * width).chunk(2, 1)
         keep_h = kept(options.zoneout[0], 2 * width).chunk(2, 2)
         keep_c = kept(options.zoneout[1], 2 * units).chunk(2, 2)
-        y, cells, last = torch.zeros(5, 4, 2, width), torch.zeros(5, 4, 2, units), torch.zeros(4, 2, width)
+        y, cells, last = (
+            torch.zeros(5, 4, 2, width),
+            torch.zeros(5, 4, 2, units),
+            torch.zeros(4, 2, width),
+        )
         for d, suffix in enumerate((f"l{layer}", f"l{layer}_reverse")):
-            projected = x @ new(f"weight_ih_{suffix}", sums, inputs).T + new(f"bias_ih_{suffix}", sums)
+            projected = x @ new(f"weight_ih_{suffix}", sums, inputs).T + new(
+                f"bias_ih_{suffix}", sums
+            )
             weight = new(f"weight_hh_{suffix}", sums, width) * weight_masks[d]
             bias = new(f"bias_hh_{suffix}", sums)
             narrow = new(f"weight_hr_{suffix}", width, units) if projection else torch.eye(units)
             for b, length in enumerate(LENGTHS):
                 h, c = torch.zeros(width), torch.zeros(units)
                 for t in range(length)[:: 1 - 2 * d]:
-                    next_h, next_c = advance(cell, projected[t, b], weight, bias, h * state_masks[d][b], h, c)
-                    h, c = (narrow @ next_h).lerp(h, keep_h[d][t, b]), next_c.lerp(c, keep_c[d][t, b])
+                    next_h, next_c = advance(
+                        cell, projected[t, b], weight, bias, h * state_masks[d][b], h, c
+                    )
+                    h, c = (
+                        (narrow @ next_h).lerp(h, keep_h[d][t, b]),
+                        next_c.lerp(c, keep_c[d][t, b]),
+                    )
                     y[t, b, d], cells[t, b, d] = h, c
                 last[b, d] = h
         x = y.flatten(2)
     outputs = {"y": x * rng.mask(options.locked[2], 4, x.shape[2]), "last": last.flatten(1)}
-    return record(weights, {"x": first}, outputs | ({"cells": cells.flatten(2)} if cell == "lstm" else {}))
+    return record(
+        weights, {"x": first}, outputs | ({"cells": cells.flatten(2)} if cell == "lstm" else {})
+    )
 
 
 def regularised() -> Iterator[Case]:

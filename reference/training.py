@@ -26,8 +26,14 @@ def optimisers() -> Iterator[Case]:
         "nesterov": lambda *p: [optim.SGD(p, 0.1, momentum=0.9, nesterov=True)],
         "adam": lambda *p: [optim.Adam(p, 0.1, (0.8, 0.99), 1e-3, weight_decay=0.1)],
         "adamw": lambda *p: [optim.AdamW(p, 0.1)],
-        "lazy_adam": lambda table, v: [optim.SparseAdam([table], 0.1, eps=1e-3), optim.Adam([v], 0.1, eps=1e-3)],
-        "groups": lambda table, v: [optim.AdamW([table], 0.02), optim.AdamW([v], 0.1, weight_decay=0.5)],
+        "lazy_adam": lambda table, v: [
+            optim.SparseAdam([table], 0.1, eps=1e-3),
+            optim.Adam([v], 0.1, eps=1e-3),
+        ],
+        "groups": lambda table, v: [
+            optim.AdamW([table], 0.02),
+            optim.AdamW([v], 0.1, weight_decay=0.5),
+        ],
         "frozen": lambda table, _: [optim.Adam([table], 0.1)],
     }
     for name, make in kinds.items():
@@ -38,7 +44,9 @@ def optimisers() -> Iterator[Case]:
         for step in range(10):
             table.grad = vector.grad = None
             for ids in ([step % 7, 2], [step * 3 % 7]):
-                torch.autograd.backward((F.embedding(torch.tensor(ids), table) * vector - 1).square().mean())
+                torch.autograd.backward(
+                    (F.embedding(torch.tensor(ids), table) * vector - 1).square().mean()
+                )
             nn.utils.clip_grad_norm_([table, vector], 2.0)
             if name == "lazy_adam" and table.grad is not None:
                 table.grad = table.grad.to_sparse(1)
@@ -52,7 +60,9 @@ def schedules() -> Iterator[Case]:
         "step": lambda o: lr_scheduler.StepLR(o, 3, 0.5),
         "cosine": lambda o: lr_scheduler.CosineAnnealingLR(o, 9, 0.1),
         "warm_up": lambda o: lr_scheduler.SequentialLR(
-            o, [lr_scheduler.LinearLR(o, 1 / 4, total_iters=3), lr_scheduler.CosineAnnealingLR(o, 8)], [3]
+            o,
+            [lr_scheduler.LinearLR(o, 1 / 4, total_iters=3), lr_scheduler.CosineAnnealingLR(o, 8)],
+            [3],
         ),
         "plateau": lambda o: lr_scheduler.ReduceLROnPlateau(o, factor=0.5, patience=1),
     }
@@ -72,7 +82,10 @@ def schedules() -> Iterator[Case]:
 def lines(count: int, seed: int) -> list[Tensor]:
     """Lines of 1 to 7 ids from 2 to 11, with an END on either side. The tests draw the same."""
     rng = draws.Rng(seed)
-    return [torch.tensor([END, *(2 + rng.below(10) for _ in range(1 + rng.below(7))), END]) for _ in range(count)]
+    return [
+        torch.tensor([END, *(2 + rng.below(10) for _ in range(1 + rng.below(7))), END])
+        for _ in range(count)
+    ]
 
 
 def columns(count: int, steps: int, seed: int) -> Tensor:
@@ -103,8 +116,14 @@ def stream() -> dict[str, Tensor]:
 
 def sentences() -> dict[str, Tensor]:
     model, text = LanguageModel(nn.GRU, 12, 6, True), lines(38, 1)
-    before, optimizer = snapshot("before", model.named_parameters()), optim.Adam(model.parameters(), 0.02)
-    losses = [descend(model, optimizer, model.sentences([text[i] for i in batch]), 5) for batch in batches(38, 4, 0)]
+    before, optimizer = (
+        snapshot("before", model.named_parameters()),
+        optim.Adam(model.parameters(), 0.02),
+    )
+    losses = [
+        descend(model, optimizer, model.sentences([text[i] for i in batch]), 5)
+        for batch in batches(38, 4, 0)
+    ]
     return before | snapshot("after", model.named_parameters()) | {"losses": torch.tensor(losses)}
 
 
@@ -139,9 +158,17 @@ def awd() -> dict[str, Tensor]:
 
 def translator() -> dict[str, Tensor]:
     model, sources, targets = Translator([12, 12], 5, 6, 0.0), lines(38, 1), lines(38, 2)
-    before, optimizer = snapshot("before", model.weights().items()), optim.Adam(model.parameters(), 0.02)
+    before, optimizer = (
+        snapshot("before", model.weights().items()),
+        optim.Adam(model.parameters(), 0.02),
+    )
     losses = [
-        descend(model, optimizer, model([sources[i][1:-1] for i in batch], [targets[i] for i in batch]), 5)
+        descend(
+            model,
+            optimizer,
+            model([sources[i][1:-1] for i in batch], [targets[i] for i in batch]),
+            5,
+        )
         for batch in batches(38, 4, 0)
     ]
     return before | snapshot("after", model.weights().items()) | {"losses": torch.tensor(losses)}
@@ -158,7 +185,10 @@ def ordered_words(size: int, rng: draws.Rng) -> tuple[list[Tensor], Tensor]:
 
 def classifier() -> dict[str, Tensor]:
     model, rng = Classifier(4), draws.Rng(3)
-    before, optimizer = snapshot("before", model.named_parameters()), optim.Adam(model.parameters(), 0.02)
+    before, optimizer = (
+        snapshot("before", model.named_parameters()),
+        optim.Adam(model.parameters(), 0.02),
+    )
     losses = [descend(model, optimizer, model(*ordered_words(8, rng)), 0) for _ in range(10)]
     return before | snapshot("after", model.named_parameters()) | {"losses": torch.tensor(losses)}
 

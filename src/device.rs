@@ -1,8 +1,33 @@
 //! Where work runs, and in what precision.
 
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-/// The number format of the operands of matrix products. Sums, states and stored weights are always f32.
+use crate::{Error, Result};
+
+#[cfg(feature = "cuda-unpinned")]
+use crate::cudnn::Gpu;
+
+/// In place of a GPU, in a build without cuDNN.
+#[cfg(not(feature = "cuda-unpinned"))]
+#[derive(Debug)]
+pub(crate) enum Gpu {}
+
+#[cfg(not(feature = "cuda-unpinned"))]
+impl Gpu {
+    fn open(_: usize) -> Result<Arc<Self>> {
+        Err(Error::device("this build has no GPU support; build packrnn with the feature `cuda`"))
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        match *self {}
+    }
+}
+
+/// The number format of a GPU's recurrent layers. Sums and stored weights are always f32.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -10,17 +35,108 @@ pub enum Precision {
     /// Full single precision.
     #[default]
     F32,
+    /// f32 data, multiplied with 10 bits of mantissa on tensor cores.
+    Tf32,
+    /// Inputs, weights, states and outputs with 7 bits of mantissa.
+    Bf16,
 }
 
-/// The CPU.
+/// The CPU, which is the default, or a GPU. Give it to [`Module::to_device`](crate::Module::to_device).
+///
+/// Only recurrent layers run on a GPU. Everything else runs on the host and fetches what it needs.
+/// It parses from `cpu`, `cuda`, `cuda:N` and `auto`.
 #[derive(Clone, Debug, Default)]
 pub struct Device {
+    /// With its number.
+    gpu: Option<(usize, Arc<Gpu>)>,
     precision: Precision,
+    automatic: bool,
+    fallback_reason: Option<Arc<str>>,
 }
 
 impl Device {
-    /// The precision of products.
+    /// The CPU.
+    pub fn cpu() -> Self {
+        Self::default()
+    }
+
+    /// The GPU of this number. A layer with an option that cuDNN lacks gives an error on it.
+    ///
+    /// # Errors
+    /// If the feature `cuda`, the driver, cuDNN 9 or that GPU is missing.
+    pub fn cuda(ordinal: usize) -> Result<Self> {
+        Ok(Self { gpu: Some((ordinal, Gpu::open(ordinal)?)), ..Self::cpu() })
+    }
+
+    /// The first GPU if it works, and otherwise the CPU. A layer with an option that cuDNN lacks runs on the CPU.
+    pub fn auto() -> Self {
+        let device = Self::cuda(0).unwrap_or_else(|error| Self {
+            fallback_reason: Some(error.to_string().into()),
+            ..Self::cpu()
+        });
+        Self { automatic: true, ..device }
+    }
+
+    /// The same device in another precision. An [automatic](Self::auto) one that is the CPU stays f32.
+    ///
+    /// # Errors
+    /// If this is the CPU by choice, whose kernels are f32 only.
+    pub fn with_precision(self, precision: Precision) -> Result<Self> {
+        match (&self.gpu, precision) {
+            (Some(_), _) | (_, Precision::F32) => Ok(Self { precision, ..self }),
+            _ if self.automatic => Ok(self),
+            _ => Err(Error::device(format!(
+                "the CPU's kernels have no {precision:?}; use f32, or a GPU"
+            ))),
+        }
+    }
+
+    /// The precision of the recurrent layers.
     pub fn precision(&self) -> Precision {
         self.precision
+    }
+
+    /// Why an [automatic](Self::auto) device is the CPU, if it is.
+    pub fn fallback_reason(&self) -> Option<&str> {
+        self.fallback_reason.as_deref()
+    }
+
+    /// Waits until a GPU has done all the work that was queued, as before reading a clock.
+    ///
+    /// # Errors
+    /// If some of that work failed.
+    pub fn synchronize(&self) -> Result<()> {
+        self.gpu().map_or(Ok(()), |gpu| gpu.synchronize())
+    }
+
+    pub(crate) fn gpu(&self) -> Option<&Arc<Gpu>> {
+        self.gpu.as_ref().map(|(_, gpu)| gpu)
+    }
+
+    pub(crate) fn is_automatic(&self) -> bool {
+        self.automatic
+    }
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match (name, name.strip_prefix("cuda:").map(str::parse)) {
+            ("cpu", _) => Ok(Self::cpu()),
+            ("auto", _) => Ok(Self::auto()),
+            ("cuda", _) => Self::cuda(0),
+            (_, Some(Ok(ordinal))) => Self::cuda(ordinal),
+            _ => Err(Error::invalid("device", "cpu, cuda, cuda:N or auto", name)),
+        }
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.gpu {
+            Some((ordinal, _)) => write!(f, "cuda:{ordinal}"),
+            None => f.write_str("cpu"),
+        }
     }
 }

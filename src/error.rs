@@ -50,6 +50,13 @@ pub enum Error {
         /// What is wrong with it.
         reason: String,
     },
+    /// A GPU is missing, lacks an option, is out of memory, or failed.
+    #[error("device: {reason}")]
+    #[non_exhaustive]
+    Device {
+        /// What happened, and what can be done.
+        reason: String,
+    },
     /// Stored weights do not fit the model they are loaded into.
     #[error(
         "the weights do not fit the model{}{}{}",
@@ -88,6 +95,10 @@ impl Error {
             expected: expected.to_string(),
             found: found.to_vec(),
         }
+    }
+
+    pub(crate) fn device(reason: impl Display) -> Self {
+        Self::Device { reason: reason.to_string() }
     }
 
     pub(crate) fn io(path: &Path) -> impl Fn(std::io::Error) -> Self {

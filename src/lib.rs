@@ -10,11 +10,14 @@ pub mod rnn;
 pub mod text;
 pub mod train;
 
+#[cfg(feature = "cuda-unpinned")]
+mod cudnn;
 mod device;
 mod error;
 mod files;
 mod kernels;
 mod rng;
+mod storage;
 mod tensor;
 
 pub use ndarray;
@@ -34,3 +37,14 @@ pub use rng::Rng;
 pub use rnn::{Cell, Rnn, State};
 pub use tensor::Tensor;
 pub use train::Optimizer;
+
+/// The manual's code is compiled and run with the other examples.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../docs/files.md")]
+    mod files {}
+    #[doc = include_str!("../docs/gpu.md")]
+    mod gpu {}
+    #[doc = include_str!("../docs/tape.md")]
+    mod tape {}
+}

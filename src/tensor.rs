@@ -10,7 +10,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use crate::error::{check_shape, check_size, ensure};
 use crate::kernels::elementwise::{combine, par_combine};
 use crate::kernels::{Buffer, Mat, MatMut, parallel};
-use crate::{Error, Result};
+use crate::storage::Storage;
+use crate::{Device, Error, Result};
 
 /// An immutable, row-major array of f32. A clone shares the data.
 ///
@@ -25,7 +26,7 @@ use crate::{Error, Result};
 /// ```
 #[derive(Clone)]
 pub struct Tensor {
-    storage: Arc<Buffer>,
+    storage: Arc<Storage>,
     shape: IxDyn,
 }
 
@@ -48,7 +49,7 @@ impl Tensor {
     /// # Errors
     /// If the data is on a GPU and cannot be fetched. The same holds for every way of reading.
     pub fn values(&self) -> Result<&[f32]> {
-        Ok(&self.storage)
+        self.storage.values()
     }
 
     /// The elements as an ndarray view.
@@ -93,9 +94,34 @@ impl Tensor {
         Ok(Self { storage: self.storage.clone(), shape: IxDyn(shape) })
     }
 
+    /// The same elements on `device`. On a GPU, recurrent layers take them with no further transfer,
+    /// and their outputs and gradients stay there until something reads them.
+    ///
+    /// # Errors
+    /// If the transfer fails, or the GPU is out of memory.
+    pub fn to_device(&self, device: &Device) -> Result<Self> {
+        match device.gpu().filter(|_| self.len() > 0) {
+            #[cfg(feature = "cuda-unpinned")]
+            Some(gpu) => Ok(Self::remote(
+                self.on_gpu(gpu, device.precision() == crate::Precision::Bf16)?,
+                self.shape(),
+            )),
+            _ => self.values().map(|_| self.clone()),
+        }
+    }
+
     pub(crate) fn new(values: Buffer, shape: &[usize]) -> Self {
         assert_eq!(values.len(), shape.iter().product::<usize>());
-        Self { storage: Arc::new(values), shape: IxDyn(shape) }
+        Self::stored(values.into(), shape)
+    }
+
+    pub(crate) fn stored(storage: Storage, shape: &[usize]) -> Self {
+        Self { storage: Arc::new(storage), shape: IxDyn(shape) }
+    }
+
+    #[cfg(feature = "cuda-unpinned")]
+    pub(crate) fn storage(&self) -> &Storage {
+        &self.storage
     }
 
     /// A tensor whose every element `fill` writes.
@@ -130,7 +156,7 @@ impl Tensor {
 
     /// Copies the elements first if they are shared.
     pub(crate) fn values_mut(&mut self) -> Result<&mut [f32]> {
-        Ok(&mut *Arc::make_mut(&mut self.storage))
+        Storage::values_mut(&mut self.storage)
     }
 
     /// A matrix whose columns are the axes from `axis` on.

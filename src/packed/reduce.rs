@@ -189,6 +189,18 @@ impl ReduceRecord {
             return self.others_products(x, d)?.gather(&map, None)?.reshape(self.x.shape());
         }
         let (owners, tags) = (groups.offsets().owners(), self.winners.tags()?);
+        // The output is rounded, so the shares that it gives are made to sum to 1 again.
+        let soft = if self.reduction == Reduction::LogSumExp { x.cols() } else { 0 };
+        let totals = groups.fill(&[groups.count(), soft], |group, out| {
+            for (col, out) in out.iter_mut().enumerate() {
+                *out = groups
+                    .members(group)
+                    .iter()
+                    .map(|&row| (x.row(row)[col] - y.row(group)[col]).exp())
+                    .sum();
+            }
+        })?;
+        let totals = totals.matrix(1)?;
         let differentiate = |row: usize, out: &mut [f32]| {
             let place = places[row];
             let Some(&group) = owners.get(place) else { return out.fill(0.0) };
@@ -200,10 +212,9 @@ impl ReduceRecord {
                     add_won(out, (1.0, d), tags.row(group), place);
                 }
                 Reduction::LogSumExp => {
-                    for (((out, x), &y), d) in
-                        out.iter_mut().zip(x.row(row)).zip(y.row(group)).zip(d)
-                    {
-                        *out = if y == f32::NEG_INFINITY { 0.0 } else { d * (x - y).exp() };
+                    for (col, (out, &y)) in out.iter_mut().zip(y.row(group)).enumerate() {
+                        let share = (x.row(row)[col] - y).exp() / totals.row(group)[col];
+                        *out = if y == f32::NEG_INFINITY { 0.0 } else { d[col] * share };
                     }
                 }
                 Reduction::First if place != range.start => out.fill(0.0),

@@ -97,6 +97,11 @@ impl<T: HostData, L: Arrangement> Ragged<T, L> {
 }
 
 impl<T: Floats, L: Arrangement> Ragged<T, L> {
+    /// The same batch with its data on `device`. See [`Tensor::to_device`].
+    pub fn to_device(&self, device: &crate::Device) -> Result<Ragged<Tensor, L>> {
+        Ok(Ragged::trusted(self.tensor().to_device(device)?, self.arrangement().clone()))
+    }
+
     /// `[B, ..]`: each sequence reduced over time.
     pub fn pool(&self, reduction: Reduction) -> Result<Tensor> {
         Groups::by_sequence(self.arrangement())?.reduce(&self.tensor(), reduction)

@@ -61,7 +61,13 @@ struct Copies {
     plain: OnceLock<Panels>,
     transposed: OnceLock<Panels>,
     gates: OnceLock<(Panels, Option<Panels>)>,
+    /// Something made of this and other parameters, with the sets that those had then.
+    #[cfg(feature = "cuda-unpinned")]
+    joint: std::sync::Mutex<Option<Joint>>,
 }
+
+#[cfg(feature = "cuda-unpinned")]
+type Joint = (Vec<std::sync::Weak<Copies>>, Arc<dyn std::any::Any + Send + Sync>);
 
 /// Unlike `get_or_init`, holds no lock while `make` runs, since that calls into rayon.
 fn cached<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
@@ -152,6 +158,24 @@ impl Param {
     /// The same parameter as it is now, for a record to keep.
     pub(crate) fn share(&self) -> Self {
         Self { id: self.id, ..self.clone() }
+    }
+
+    /// What `make` made of `params`, for as long as none of them changes.
+    #[cfg(feature = "cuda-unpinned")]
+    pub(crate) fn joint_copy<T: Send + Sync + 'static>(
+        params: &[&Self],
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<Arc<T>> {
+        let slot =
+            || params[0].copies.joint.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let sets: Vec<_> = params.iter().map(|param| Arc::downgrade(&param.copies)).collect();
+        let is_current = |(old, _): &Joint| {
+            old.iter().map(|set| set.as_ptr()).eq(sets.iter().map(|set| set.as_ptr()))
+        };
+        let kept = slot().clone().filter(is_current).and_then(|(_, copy)| copy.downcast().ok());
+        let copy = kept.map_or_else(|| make().map(Arc::new), Ok)?;
+        *slot() = Some((sets, copy.clone()));
+        Ok(copy)
     }
 
     /// The matrix as the right side of a product.

@@ -1,6 +1,7 @@
 //! One layer on the CPU, with its directions side by side.
 
 use super::direction::{Direction, Traces};
+use super::stage::{StagePass, StageRecord};
 use super::state::LayerState;
 use super::{Cell, RnnConfig};
 use crate::error::check_size;
@@ -52,13 +53,6 @@ impl DroppedWeight {
             None => Ok(()),
         }
     }
-}
-
-pub(super) struct LayerPass {
-    pub output: Tensor,
-    pub cells: Option<Tensor>,
-    pub state: LayerState,
-    pub record: Option<LayerRecord>,
 }
 
 pub(super) struct LayerRecord {
@@ -174,7 +168,7 @@ impl Layer {
         input: Tensor,
         initial: [Option<&Tensor>; 2],
         save: bool,
-    ) -> Result<LayerPass> {
+    ) -> Result<StagePass> {
         let (tokens, count) = (self.packing.row_count(), self.directions.len());
         let mut state = self.sorted(initial)?;
         let initial_hidden = save.then(|| state[0].clone());
@@ -215,7 +209,12 @@ impl Layer {
             initial_hidden,
             saved,
         });
-        Ok(LayerPass { output, cells, state, record })
+        Ok(StagePass {
+            output,
+            cells,
+            states: vec![state],
+            record: record.map(|record| StageRecord::Cpu(Box::new(record))),
+        })
     }
 }
 

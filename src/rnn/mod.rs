@@ -5,9 +5,12 @@
 
 mod config;
 mod direction;
+#[cfg(feature = "cuda-unpinned")]
+mod gpu;
 mod init;
 mod layer;
 mod record;
+mod stage;
 mod state;
 mod step;
 
@@ -128,14 +131,20 @@ impl Rnn {
         initial.map_or(Ok(()), |state| config.check_state("rnn: initial state", state, batch))?;
         let mut record = RnnRecord::new(config, packing);
         let (mut x, mut state, mut cells) = (input, State::default(), None);
-        for (index, directions) in self.directions.chunks(config.directions()).enumerate() {
-            x = record.drop_out(index, x, rng.as_deref_mut())?;
-            let layer = layer::Layer::new(config, index, directions, packing, rng.as_deref_mut())?;
-            let pass =
-                layer.forward(x, initial.map_or([None; 2], |state| state.layer(index)), save)?;
+        let ((stages, on_gpu), initial) =
+            (self.plan(packing, rng.is_some())?, State::optional(initial));
+        for layers in stages {
+            x = record.drop_out(layers.start, x, rng.as_deref_mut())?;
+            let pass = self.run_stage(
+                (layers.clone(), on_gpu),
+                (x, packing),
+                &initial,
+                rng.as_deref_mut(),
+                save,
+            )?;
             (x, cells) = (pass.output, pass.cells);
-            state.push(pass.state);
-            record.layers.extend(pass.record);
+            pass.states.into_iter().for_each(|layer| state.push(layer));
+            record.stages.extend(pass.record.map(|stage| (layers.start, stage)));
         }
         x = record.drop_out(config.layers(), x, rng)?;
         let output = RnnOutput::new(packing.wrap(x), cells.map(|cells| packing.wrap(cells)), state);

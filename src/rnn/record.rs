@@ -1,6 +1,6 @@
 //! The backward pass through a stack of layers.
 
-use super::layer::LayerRecord;
+use super::stage::StageRecord;
 use super::{RnnConfig, State};
 use crate::error::{check_shape, ensure};
 use crate::packed::{Packing, Sequences};
@@ -10,8 +10,9 @@ use crate::{Dropout, Gradients, Result, Rng, Tensor};
 pub struct RnnRecord {
     config: RnnConfig,
     packing: Packing,
-    pub(super) layers: Vec<LayerRecord>,
-    /// The masks on each layer's input, and then on the output.
+    /// Each with its first layer.
+    pub(super) stages: Vec<(usize, StageRecord)>,
+    /// The masks on each stage's input, and then on the output.
     masks: Vec<Vec<Dropout>>,
     d_cells: Option<Tensor>,
 }
@@ -29,7 +30,7 @@ pub struct RnnGradients {
 impl RnnRecord {
     pub(super) fn new(config: &RnnConfig, packing: &Packing) -> Self {
         let (config, packing) = (config.clone(), packing.clone());
-        Self { config, packing, layers: Vec::new(), masks: Vec::new(), d_cells: None }
+        Self { config, packing, stages: Vec::new(), masks: Vec::new(), d_cells: None }
     }
 
     /// Draws and applies the masks below layer `index`.
@@ -76,7 +77,7 @@ impl RnnRecord {
     ) -> Result<RnnGradients> {
         let batch = self.packing.lengths().len();
         d_state.map_or(Ok(()), |state| self.config.check_state("rnn: d_state", state, batch))?;
-        let d_state = d_state.map_or_else(State::default, |state| state.map(|d| Some(d.clone())));
+        let d_state = State::optional(d_state);
         let (input, initial_state) =
             self.backward_some(d_output.cloned(), &d_state, true, gradients)?;
         Ok(RnnGradients { input: input.expect("it was wanted"), initial_state })
@@ -90,7 +91,7 @@ impl RnnRecord {
         wants_input: bool,
         gradients: &mut Gradients,
     ) -> Result<(Option<Tensor>, State)> {
-        let Self { config, packing, layers, masks, mut d_cells } = self;
+        let Self { config, packing, stages, masks, mut d_cells } = self;
         let (tokens, top) = (packing.row_count(), config.layers() - 1);
         d.as_ref().map_or(Ok(()), |d| {
             check_shape("rnn: d_output", d.shape(), &[tokens, config.output_size()])
@@ -109,17 +110,21 @@ impl RnnRecord {
             )?;
         }
         let mut d_initial = Vec::new();
-        for (index, layer) in layers.into_iter().enumerate().rev() {
+        for (index, (first_layer, stage)) in stages.into_iter().enumerate().rev() {
             d = d.map(|d| apply(&masks[index + 1], d)).transpose()?;
-            let d_final = d_state.layer(index).map(|part| part.and_then(Option::as_ref));
             let (d_steps, wanted) = (d_cells.take(), wants_input || index > 0);
-            let (d_input, d_layer) =
-                layer.backward([d.as_ref(), d_steps.as_ref()], d_final, wanted, gradients)?;
+            let (d_input, d_layers) = stage.backward(
+                first_layer,
+                [d.as_ref(), d_steps.as_ref()],
+                d_state,
+                wanted,
+                gradients,
+            )?;
             d = d_input;
-            d_initial.push(d_layer);
+            d_initial.push(d_layers);
         }
         let mut state = State::default();
-        d_initial.into_iter().rev().for_each(|layer| state.push(layer));
+        d_initial.into_iter().rev().flatten().for_each(|layer| state.push(layer));
         Ok((d.map(|d| apply(&masks[0], d)).transpose()?, state))
     }
 }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use super::step::Scratch;
 use crate::error::ensure;
 use crate::packed::{Floats, Form};
@@ -15,9 +17,11 @@ pub(crate) type LayerState<T = Tensor> = (T, Option<T>);
 /// so a bidirectional encoder's state fits a decoder of twice its size.
 ///
 /// `T` is [`Tensor`], or [`Var`](crate::Var) on a tape.
+#[derive(Serialize, Deserialize)]
 pub struct State<T = Tensor> {
     pub(super) hidden: Vec<T>,
     pub(super) cell: Vec<T>,
+    #[serde(skip)]
     pub(super) scratch: Scratch,
 }
 
@@ -49,10 +53,6 @@ impl<T> State<T> {
 
     pub(crate) fn parts(&self) -> impl Iterator<Item = &T> {
         self.hidden.iter().chain(&self.cell)
-    }
-
-    pub(super) fn layer(&self, layer: usize) -> [Option<&T>; 2] {
-        [self.hidden.get(layer), self.cell.get(layer)]
     }
 
     pub(super) fn push(&mut self, (hidden, cell): LayerState<T>) {
@@ -115,6 +115,18 @@ impl State {
     /// If the layers differ in width, or there is no cell state.
     pub fn stacked_cell(&self, bidirectional: bool) -> Result<Tensor> {
         stack(&self.cell, bidirectional)
+    }
+}
+
+/// A state or a gradient whose missing parts stand for zeros.
+impl State<Option<Tensor>> {
+    pub(super) fn optional(state: Option<&State>) -> Self {
+        state.map_or_else(Self::default, |state| state.map(|part| Some(part.clone())))
+    }
+
+    /// A layer's hidden state and cell state.
+    pub(super) fn given(&self, layer: usize) -> [Option<&Tensor>; 2] {
+        [&self.hidden, &self.cell].map(|part| part.get(layer)?.as_ref())
     }
 }
 

@@ -6,7 +6,8 @@ use super::{Rnn, State};
 use crate::error::{check_shape, ensure};
 use crate::kernels::recurrence::{Walk, Workspace, forward};
 use crate::kernels::{MatMut, Sheet, parallel};
-use crate::{Result, Tensor};
+use crate::packed::{Arrangement, Packing};
+use crate::{PackedSequence, Result, Tensor};
 
 /// The buffers that a state keeps from one step to the next.
 #[derive(Default)]
@@ -46,6 +47,21 @@ impl Rnn {
         self.check_steppable()?;
         check_shape("rnn: input", input.shape(), &[batch, config.input_size])?;
         config.check_state("rnn: state", state, batch)?;
+        if self.device().gpu().is_some() {
+            let pack = PackedSequence::new(
+                Tensor::copy_of(input),
+                Packing::from_lengths(&vec![1; batch])?,
+            )?;
+            *state = self.forward(&pack, Some(state))?.state().clone();
+        } else {
+            self.step_on_cpu(input, state)?;
+        }
+        let top = state.hidden[config.layers() - 1].values()?;
+        Ok(ArrayView2::from_shape((batch, config.output_size()), top).expect("checked above"))
+    }
+
+    fn step_on_cpu(&self, input: &ArrayRef2<f32>, state: &mut State) -> Result<()> {
+        let (config, batch) = (&self.config, input.nrows());
         let State { hidden, cell, scratch: Scratch { space, input: copy, output, kept } } = state;
         copy.resize(batch, config.input_size);
         for (index, row) in input.rows().into_iter().enumerate() {
@@ -87,9 +103,7 @@ impl Rnn {
             };
             forward(walk, pass, space, false);
         }
-        let top: &Tensor = &hidden[config.layers() - 1];
-        Ok(ArrayView2::from_shape((batch, config.output_size()), top.values()?)
-            .expect("checked above"))
+        Ok(())
     }
 
     pub(crate) fn check_steppable(&self) -> Result<()> {

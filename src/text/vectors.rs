@@ -90,6 +90,8 @@ impl WordVectors {
     }
 }
 
+type Record = (String, Vec<f32>);
+
 fn broken(reason: String) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, reason)
 }
@@ -147,7 +149,7 @@ fn next_line(bytes: &mut impl BufRead) -> io::Result<Option<String>> {
 }
 
 /// A line's word, which may hold spaces, and the `width` numbers after it.
-fn split_record(line: &str, width: usize) -> Option<(String, Vec<f32>)> {
+fn split_record(line: &str, width: usize) -> Option<Record> {
     let fields: Vec<_> = line.split_ascii_whitespace().collect();
     let (word, numbers) =
         fields.split_at(fields.len().checked_sub(width).filter(|&words| words > 0)?);
@@ -207,7 +209,7 @@ fn parse(mut bytes: Bytes, mut keep: impl FnMut(&str, Vec<f32>)) -> io::Result<(
 fn binary_record(
     bytes: &mut impl BufRead,
     width: usize,
-) -> io::Result<Option<Option<(String, Vec<f32>)>>> {
+) -> io::Result<Option<Option<Record>>> {
     let (word, mut floats) = (until(bytes, b" ")?, Vec::new());
     bytes.take(4 * width as u64).read_to_end(&mut floats)?;
     if word.trim_ascii().is_empty() && floats.is_empty() {

@@ -180,7 +180,9 @@ fn each_cell_and_each_attention_learns_the_generated_task() -> Outcome {
         (config.cell, config.attention, config.layers) = (cell, attention, layers);
         (config.embedding_size, config.hidden_size, config.dropout) = (16, 48, 0.0);
         (recipe.optimization.rate, recipe.optimization.epochs, recipe.batching) =
-            (1e-2, 7, packrnn::text::Batching::tokens(200));
+            (1e-2, 10, packrnn::text::Batching::tokens(200));
+        (recipe.optimization.decay, recipe.optimization.decay_after) =
+            (packrnn::models::Decay::Epochs, 7);
         let mut model = Translator::new(
             config,
             pairs.source().vocabulary(),

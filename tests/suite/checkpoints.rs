@@ -1,1 +1,228 @@
+//! Model folders, resumed runs, and checkpoints of a user's own.
 
+use std::fs;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use packrnn::models::{
+    Context, Event, LanguageModel, Run, Start, Summary, TranslateOptions, Translator,
+};
+use packrnn::text::{ParallelCorpus, TextReader};
+use packrnn::train::{Checkpoints, Plateau};
+use packrnn::{Cell, Gradients, Module, Optimizer, Rng, Rnn, State, Weights};
+use tempfile::tempdir;
+
+use crate::models::{lines, small, small_translator, vocabulary};
+use crate::support::*;
+
+type Train<'a> = &'a (dyn Fn(usize, Run) -> packrnn::Result<Summary> + Sync);
+
+fn train_language_model(
+    preset: &str,
+    context: Context,
+    steps: usize,
+    run: Run,
+) -> packrnn::Result<Summary> {
+    let (mut config, mut recipe) = small(preset);
+    config.context = context;
+    (recipe.optimization.steps, recipe.optimization.decay_after, recipe.optimization.momentum) =
+        (Some(steps), 0, 0.5);
+    LanguageModel::new(config, &vocabulary(), &mut Rng::new(1))?.train(
+        &lines(12, 1),
+        Some(&lines(4, 2)),
+        &recipe,
+        run,
+    )
+}
+
+fn train_translator(steps: usize, run: Run) -> packrnn::Result<Summary> {
+    let ((mut config, mut recipe), pairs) =
+        (small_translator(), |seed| ParallelCorpus::new(lines(14, seed), lines(14, seed + 1)));
+    (
+        config.dropout,
+        recipe.optimization.epochs,
+        recipe.optimization.steps,
+        recipe.optimization.rate,
+    ) = (0.2, 9, Some(steps), 0.2);
+    Translator::new(config, &vocabulary(), &vocabulary(), &mut Rng::new(1))?.train(
+        &pairs(1)?,
+        Some(&pairs(3)?),
+        &recipe,
+        run,
+    )
+}
+
+pub fn assert_same_run(a: &Path, b: &Path) {
+    for name in ["model.safetensors", "training.safetensors"] {
+        assert!(
+            fs::read(a.join(name)).unwrap() == fs::read(b.join(name)).unwrap(),
+            "{name} differs"
+        );
+    }
+}
+
+#[test]
+fn a_run_that_stops_after_every_step_ends_like_an_unbroken_one() -> Outcome {
+    let trainers: [Train; 3] = [
+        &|steps, run| train_language_model("awd-lstm", Context::Stream, steps, run),
+        &|steps, run| train_language_model("tied-small", Context::Sentences, steps, run),
+        &train_translator,
+    ];
+    for train in trainers {
+        let (whole, extended, interrupted) = (tempdir()?, tempdir()?, tempdir()?);
+        let expected = train(18, Run::open(&whole, Start::New)?)?;
+        for steps in 1..=18 {
+            let summary =
+                on_threads(1 + steps % 3, || train(steps, Run::open(&extended, Start::Resume)?))?;
+            assert!(steps < 18 || summary.valid_perplexity == expected.valid_perplexity);
+            let summary = train(
+                18,
+                Run::open(&interrupted, Start::Resume)?.stop_when(&AtomicBool::new(true)),
+            )?;
+            assert_eq!((summary.steps, summary.interrupted), (steps, true));
+        }
+        train(18, Run::open(&interrupted, Start::Resume)?)?;
+        assert_same_run(whole.path(), extended.path());
+        assert_same_run(whole.path(), interrupted.path());
+    }
+    Ok(())
+}
+
+#[test]
+fn resuming_refuses_other_data_or_settings_by_name() -> Outcome {
+    let (folder, (config, mut recipe)) = (tempdir()?, small("tiny"));
+    let mut model = LanguageModel::new(config, &vocabulary(), &mut Rng::new(1))?;
+    model.train(&lines(5, 1), None, &recipe, Run::open(&folder, Start::New)?)?;
+    assert_refused(
+        model.train(&lines(5, 2), None, &recipe, Run::open(&folder, Start::Resume)?),
+        &["the training text is"],
+    );
+    recipe.batch_size = 7;
+    assert_refused(
+        model.train(&lines(5, 1), None, &recipe, Run::open(&folder, Start::Resume)?),
+        &["batch_size is 7, and was 3"],
+    );
+    Ok(())
+}
+
+#[test]
+fn a_folder_is_neither_shared_nor_overwritten_unasked() -> Outcome {
+    let folder = tempdir()?;
+    let first = Run::open(&folder, Start::New)?;
+    assert_refused(Run::open(&folder, Start::Overwrite), &["another run"]);
+    train_translator(1, first)?;
+    assert_refused(Run::open(&folder, Start::New), &["--resume", "--overwrite"]);
+    assert_refused(Translator::load(&folder)?.save(&folder), &["without a model"]);
+    assert_refused(LanguageModel::load(&folder), &["holds a translator"]);
+    train_language_model("tied-small", Context::Stream, 1, Run::open(&folder, Start::Overwrite)?)?;
+    assert!(LanguageModel::load(&folder)?.config().tied);
+    Ok(())
+}
+
+#[test]
+fn a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint() -> Outcome {
+    let (folder, (mut config, mut recipe), saved) =
+        (tempdir()?, small("zaremba-small"), AtomicBool::new(false));
+    (config.cell, recipe.optimization.rate, recipe.optimization.clip) = (Cell::RnnRelu, 1e12, 0.0);
+    let observer =
+        |event: &Event| saved.store(matches!(event, Event::Step { .. }), Ordering::Relaxed);
+    let run =
+        Run::open(&folder, Start::New)?.save_every(std::time::Duration::ZERO).observe(observer);
+    assert_refused(
+        LanguageModel::new(config, &vocabulary(), &mut Rng::new(1))?.train(
+            &lines(30, 1),
+            None,
+            &recipe,
+            run,
+        ),
+        &["step ", "finite"],
+    );
+    assert!(
+        saved.into_inner()
+            && LanguageModel::load(&folder)?
+                .weights()
+                .iter()
+                .all(|(_, weight)| values(weight).iter().all(|x| x.is_finite()))
+    );
+    Ok(())
+}
+
+#[test]
+fn a_save_that_was_cut_short_is_whole_or_absent() -> Outcome {
+    let (newer, expected) = (tempdir()?, tempdir()?);
+    train_translator(2, Run::open(&newer, Start::New)?)?;
+    train_translator(3, Run::open(&expected, Start::New)?)?;
+    let names = ["config.json", "training.json", "model.safetensors", "training.safetensors"];
+    for (stage, moved) in
+        [(".staging", 0), (".commit", 0), (".commit", 2), (".commit", 3), (".commit", 4)]
+    {
+        let folder = tempdir()?;
+        train_translator(1, Run::open(&folder, Start::New)?)?;
+        let older = Translator::load(&folder)?.weights();
+        fs::create_dir(folder.path().join(stage))?;
+        for (index, name) in names.iter().enumerate() {
+            fs::copy(
+                newer.path().join(name),
+                folder.path().join(if index < moved { "" } else { stage }).join(name),
+            )?;
+        }
+        assert!(
+            Translator::load(&folder)?.weights()
+                == if stage == ".commit" { Translator::load(&newer)?.weights() } else { older }
+        );
+        train_translator(3, Run::open(&folder, Start::Resume)?)?;
+        assert_same_run(folder.path(), expected.path());
+    }
+    Ok(())
+}
+
+#[test]
+fn a_users_own_loop_restores_everything() -> Outcome {
+    let (folder, build) =
+        (tempdir()?, |seed| Rnn::builder(Cell::Lstm, 2, 3).build(&mut Rng::new(seed)));
+    let (mut model, mut optimizer, mut gradients) =
+        (build(1)?, Optimizer::adam(0.1), Gradients::new());
+    let pass = model.forward_train(
+        &crate::recurrence::random_pack(&[3], 2, &mut Rng::new(1)),
+        None,
+        None,
+    )?;
+    pass.record.backward(None, Some(pass.output.state()), &mut gradients)?;
+    optimizer.step(&mut model, &gradients)?;
+    let progress: (Rng, Plateau, State) =
+        (Rng::new(4), Plateau::new(0.5, 1), pass.output.state().clone());
+    let (checkpoints, mut other, mut fresh) =
+        (Checkpoints::open(&folder)?, build(2)?, Optimizer::adam(0.1));
+    assert_eq!(checkpoints.restore::<u8>(&mut other, &mut fresh)?, None);
+    checkpoints.save(&model, &optimizer, &progress)?;
+    assert_refused(checkpoints.save(&other, &fresh, &f32::NAN), &["NaN"]);
+    assert_eq!(checkpoints.restore(&mut other, &mut fresh)?, Some(progress));
+    assert_eq!((other.weights(), fresh.state()), (model.weights(), optimizer.state()));
+    Ok(())
+}
+
+/// These folders are format version 1. They must never be written again, and must always open.
+#[test]
+fn the_folders_of_format_version_1_open() -> Outcome {
+    let model = LanguageModel::load(fixture_path("version-1/lm"))?;
+    assert!(
+        model
+            .evaluate(TextReader::new(
+                &b"the old fox on the hill bakes a pie , and it is proud of the pie ."[..],
+                "text"
+            )?)?
+            .perplexity()
+            < 4.0
+    );
+    let translator = Translator::load(fixture_path("version-1/nmt"))?;
+    assert_eq!(
+        translator.translate(&["drei hundert ein und zwanzig"], &TranslateOptions::default())?[0]
+            [0]
+        .text,
+        "three hundred twenty one"
+    );
+    assert!(
+        Weights::read(fixture_path("version-1/nmt/model.safetensors"))? == translator.weights()
+    );
+    Ok(())
+}

@@ -4,11 +4,16 @@ mod support;
 
 mod attention_and_search;
 mod checkpoints;
+#[cfg(feature = "cuda")]
+mod cudnn;
+mod devices;
 mod embeddings;
 mod examples;
 mod graphs;
 mod instruction_sets;
 mod models;
+#[cfg(all(feature = "mpi", feature = "cli"))]
+mod mpi;
 mod operations;
 mod optimisers;
 mod packing;
@@ -18,5 +23,7 @@ mod readers;
 mod recurrence;
 mod reductions;
 mod regularisers;
+#[cfg(all(feature = "cli", unix))]
+mod resuming;
 mod tape;
 mod text;

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use packrnn::Device;
 use packrnn::text::{CorpusBuilder, TextReader, Unit, Vocabulary, VocabularyConfig};
 use packrnn::train::Cluster;
+use packrnn::{Device, Precision};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
 const MAX_THREADS: usize = 1024;
@@ -31,6 +31,12 @@ pub struct Machine {
     /// Threads to use [default: a fair share of the cores]
     #[arg(long, global = true)]
     threads: Option<usize>,
+    /// Where the recurrent layers run: cpu, cuda (for each rank its own), cuda:N or auto
+    #[arg(long, global = true, default_value = "cpu")]
+    device: String,
+    /// f32, or on a GPU tf32 or bf16
+    #[arg(long, global = true, default_value = "f32", value_parser = named::<Precision>)]
+    precision: Precision,
 }
 
 impl Machine {
@@ -42,7 +48,15 @@ impl Machine {
             "--threads: expected 1 to {MAX_THREADS}, found {threads}"
         );
         rayon::ThreadPoolBuilder::new().num_threads(threads).use_current_thread().build_global()?;
-        Ok(Device::default())
+        let device = if self.device == "cuda" {
+            Device::cuda(cluster.local_rank())
+        } else {
+            self.device.parse()
+        }?;
+        if let Some(reason) = device.fallback_reason().filter(|_| cluster.rank() == 0) {
+            crate::progress::say(format_args!("Using the CPU ({reason})."));
+        }
+        Ok(device.with_precision(self.precision)?)
     }
 }
 

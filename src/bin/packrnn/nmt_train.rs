@@ -97,6 +97,7 @@ struct Settings {
     max_length: Option<usize>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "a run has two")]
 enum Text {
     Sides([TextReader<'static>; 2]),
     Pairs(TextReader<'static>),

@@ -14,6 +14,9 @@ pub(super) const MAX_SOURCE: usize = 1024;
 const BATCH_TOKENS: usize = 4096;
 const END: u32 = Vocabulary::END;
 
+/// A hypothesis with its weights of attention.
+type Found = (Hypothesis, Array2<f32>);
+
 /// How a [`Translator`] decodes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
@@ -91,12 +94,12 @@ impl Translator {
         Ok(all)
     }
 
-    /// Each source's hypotheses, with their attention.
+    /// Each source's hypotheses, best first.
     pub(super) fn search(
         &self,
         sources: &Sentences,
         options: &TranslateOptions,
-    ) -> Result<Vec<Vec<(Hypothesis, Array2<f32>)>>> {
+    ) -> Result<Vec<Vec<Found>>> {
         let mut tape = Tape::inference();
         let (mut decoding, mut weights) = (self.encode(&mut tape, sources)?, Vec::new());
         let max_lengths: Vec<_> = sources
@@ -132,7 +135,7 @@ impl Translator {
     fn spell(
         &self,
         source: &[String],
-        (hypothesis, attention): (Hypothesis, Array2<f32>),
+        (hypothesis, attention): Found,
         options: &TranslateOptions,
     ) -> Result<Translation> {
         let (vocabulary, Hypothesis { tokens, log_probability, score, .. }) =

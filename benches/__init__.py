@@ -1,0 +1,1 @@
+"""packrnn beside its peers. See `compare.py`."""

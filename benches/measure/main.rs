@@ -1,0 +1,65 @@
+//! packrnn's side of `benches/compare.py`: reads one job as JSON, and prints what it measured.
+
+mod layers;
+mod models;
+mod ragged;
+
+use std::time::Instant;
+
+use anyhow::Result;
+use packrnn::ndarray::ArrayD;
+use packrnn::{Device, Precision, Rng, Tensor};
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+struct Request {
+    threads: usize,
+    device: String,
+    precision: Precision,
+    job: Job,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+enum Job {
+    Layer(layers::Layer),
+    Check(layers::Layer),
+    Ragged(ragged::Ragged),
+    Model(models::Model),
+    Classifier,
+}
+
+/// The median seconds of a call, over at least half a second and after one to warm up.
+fn time<T>(mut call: impl FnMut() -> packrnn::Result<T>) -> Result<f64> {
+    call()?;
+    let (started, mut seconds) = (Instant::now(), Vec::new());
+    while seconds.len() < 3 || started.elapsed().as_secs_f64() < 0.5 {
+        let start = Instant::now();
+        std::hint::black_box(call()?);
+        seconds.push(start.elapsed().as_secs_f64());
+    }
+    seconds.sort_by(f64::total_cmp);
+    Ok(seconds[seconds.len() / 2])
+}
+
+fn random(shape: &[usize], rng: &mut Rng) -> Tensor {
+    ArrayD::from_shape_simple_fn(shape, || rng.uniform(-1.0, 1.0)).into()
+}
+
+fn main() -> Result<()> {
+    let request: Request = serde_json::from_reader(std::io::stdin().lock())?;
+    rayon::ThreadPoolBuilder::new()
+        .num_threads(request.threads)
+        .use_current_thread()
+        .build_global()?;
+    let device = request.device.parse::<Device>()?.with_precision(request.precision)?;
+    let figure = match request.job {
+        Job::Layer(layer) => layer.seconds(&device),
+        Job::Check(layer) => layer.worst_error(&device),
+        Job::Ragged(ragged) => ragged.seconds(),
+        Job::Model(model) => model.seconds_per_token(&device),
+        Job::Classifier => models::classifier_seconds(),
+    }?;
+    println!("{figure}");
+    Ok(())
+}

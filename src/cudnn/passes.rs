@@ -1,0 +1,232 @@
+//! cuDNN's forward pass, and its backward passes for data and for weights.
+
+use std::ffi::c_void;
+use std::ptr::{null, null_mut};
+use std::sync::Arc;
+
+use cudarc::cudnn::sys::{self, cudnnForwardMode_t};
+
+use super::descriptors::{self, Owned, RnnDescriptor, narrow};
+use super::gpu::{Session, call};
+use super::memory::Bytes;
+use super::{Array, Network};
+use crate::Result;
+
+/// A hidden and a cell state, `[L·D, B, width]` in order of falling length. `None` stands for zeros.
+pub type States = [Option<Arc<Array>>; 2];
+
+/// What a forward pass is given.
+pub struct Pass {
+    pub network: Arc<Network>,
+    /// Falling, and none zero.
+    pub lengths: Vec<usize>,
+    pub x: Arc<Array>,
+    pub initial: States,
+    /// The probability of dropout between layers, and a seed.
+    pub dropout: (f32, u64),
+}
+
+/// What a training pass leaves for the backward pass.
+pub struct Trace {
+    pass: Pass,
+    y: Arc<Array>,
+    reserve: Bytes,
+}
+
+/// The descriptors and the work space of one pass.
+struct Described {
+    network: RnnDescriptor,
+    x: Owned<sys::cudnnRNNDataStruct>,
+    y: Owned<sys::cudnnRNNDataStruct>,
+    h: Owned<sys::cudnnTensorStruct>,
+    c: Owned<sys::cudnnTensorStruct>,
+    work: Bytes,
+    reserve_bytes: usize,
+}
+
+fn pointers(states: &States) -> [*mut c_void; 2] {
+    states.each_ref().map(|state| state.as_ref().map_or(null_mut(), |state| state.bytes.pointer()))
+}
+
+impl Pass {
+    fn describe(&self, session: &mut Session, mode: cudnnForwardMode_t) -> Result<Described> {
+        let (Network { gpu, shape, .. }, batch) = (&*self.network, self.lengths.len());
+        let lengths =
+            self.lengths.iter().map(|&length| narrow(length)).collect::<Result<Vec<_>>>()?;
+        let network = RnnDescriptor::new(gpu, session, shape, self.dropout)?;
+        let (x, mut work, mut reserve_bytes) =
+            (descriptors::sequences(shape, &lengths, shape.inputs)?, 0, 0);
+        // SAFETY: the handle and the descriptors are alive.
+        unsafe {
+            call!(cudnnGetRNNTempSpaceSizes(
+                session.handle,
+                network.rnn.raw,
+                mode,
+                x.raw,
+                &mut work,
+                &mut reserve_bytes
+            ))
+        }?;
+        Ok(Described {
+            y: descriptors::sequences(shape, &lengths, shape.directions * shape.width)?,
+            h: descriptors::state(shape, batch, shape.width)?,
+            c: descriptors::state(shape, batch, shape.units)?,
+            work: Bytes::stale(gpu, work)?,
+            network,
+            x,
+            reserve_bytes,
+        })
+    }
+
+    fn array(&self, len: usize) -> Result<Arc<Array>> {
+        Array::stale(&self.network.gpu, len, self.network.shape.bf16()).map(Arc::new)
+    }
+
+    fn state_lens(&self) -> [usize; 2] {
+        let shape = &self.network.shape;
+        [shape.width, shape.units]
+            .map(|width| shape.layers * shape.directions * self.lengths.len() * width)
+    }
+
+    fn new_states(&self) -> Result<States> {
+        let [hidden, cell] = self.state_lens();
+        Ok([
+            Some(self.array(hidden)?),
+            self.network.shape.cell.has_memory().then(|| self.array(cell)).transpose()?,
+        ])
+    }
+
+    /// cuDNN cannot see the sizes of its buffers, so the safety of its calls rests on this.
+    fn assert_fits(&self, rows: &Array, width: usize, states: &States) {
+        let fits = |array: &Array, len| {
+            array.len == len && array.is_on(&self.network.gpu, self.network.shape.bf16())
+        };
+        assert!(fits(rows, self.lengths.iter().sum::<usize>() * width));
+        assert!(
+            states
+                .iter()
+                .zip(self.state_lens())
+                .all(|(state, len)| state.as_ref().is_none_or(|state| fits(state, len)))
+        );
+    }
+
+    /// The output, the final states, and if `training` a trace.
+    pub fn forward(self, training: bool) -> Result<(Arc<Array>, States, Option<Trace>)> {
+        use cudnnForwardMode_t::{CUDNN_FWD_MODE_INFERENCE, CUDNN_FWD_MODE_TRAINING};
+        let network = self.network.clone();
+        let (Network { gpu, shape, weights, .. }, mut session) =
+            (&*network, network.gpu.session()?);
+        self.assert_fits(&self.x, shape.inputs, &self.initial);
+        // cuDNN drops out only in training mode.
+        let mode = if training || self.dropout.0 > 0.0 {
+            CUDNN_FWD_MODE_TRAINING
+        } else {
+            CUDNN_FWD_MODE_INFERENCE
+        };
+        let (on, last) = (self.describe(&mut session, mode)?, self.new_states()?);
+        let (y, reserve) = (
+            self.array(self.x.len / shape.inputs * shape.directions * shape.width)?,
+            Bytes::stale(gpu, on.reserve_bytes)?,
+        );
+        let ([hx, cx], [hy, cy]) = (pointers(&self.initial), pointers(&last));
+        // SAFETY: every buffer has the size that its descriptor or cuDNN gave, and only new ones are written.
+        unsafe {
+            call!(cudnnRNNForward(
+                session.handle,
+                on.network.rnn.raw,
+                mode,
+                null(),
+                on.x.raw,
+                self.x.bytes.pointer(),
+                on.y.raw,
+                y.bytes.pointer(),
+                on.h.raw,
+                hx,
+                hy,
+                on.c.raw,
+                cx,
+                cy,
+                weights.bytes.len,
+                weights.bytes.pointer(),
+                on.work.len,
+                on.work.pointer(),
+                reserve.len,
+                reserve.pointer(),
+            ))
+        }?;
+        Ok((y.clone(), last, training.then_some(Trace { pass: self, y, reserve })))
+    }
+}
+
+impl Trace {
+    pub fn network(&self) -> &Arc<Network> {
+        &self.pass.network
+    }
+
+    /// The gradients of the input, the initial states and the weights. It uses up the reserve space.
+    pub fn backward(
+        self,
+        dy: Option<Arc<Array>>,
+        d_last: &States,
+    ) -> Result<(Arc<Array>, States, Array)> {
+        let Self { pass, y, reserve } = &self;
+        let (Network { gpu, shape, weights, .. }, mut session) =
+            (&*pass.network, pass.network.gpu.session()?);
+        let dy = dy.map_or_else(|| Array::zeros(gpu, y.len, shape.bf16()).map(Arc::new), Ok)?;
+        pass.assert_fits(&dy, shape.directions * shape.width, d_last);
+        let on = pass.describe(&mut session, cudnnForwardMode_t::CUDNN_FWD_MODE_TRAINING)?;
+        let (dx, d_initial, d_weights) = (
+            pass.array(pass.x.len)?,
+            pass.new_states()?,
+            Array::zeros(gpu, weights.len, shape.bf16())?,
+        );
+        let ([hx, cx], [dhy, dcy], [dhx, dcx]) =
+            (pointers(&pass.initial), pointers(d_last), pointers(&d_initial));
+        // SAFETY: as in the forward pass, whose buffers are unchanged. The data's pass has to come first.
+        unsafe {
+            call!(cudnnRNNBackwardData_v8(
+                session.handle,
+                on.network.rnn.raw,
+                null(),
+                on.y.raw,
+                y.bytes.pointer(),
+                dy.bytes.pointer(),
+                on.x.raw,
+                dx.bytes.pointer(),
+                on.h.raw,
+                hx,
+                dhy,
+                dhx,
+                on.c.raw,
+                cx,
+                dcy,
+                dcx,
+                weights.bytes.len,
+                weights.bytes.pointer(),
+                on.work.len,
+                on.work.pointer(),
+                reserve.len,
+                reserve.pointer(),
+            ))?;
+            call!(cudnnRNNBackwardWeights_v8(
+                session.handle,
+                on.network.rnn.raw,
+                sys::cudnnWgradMode_t::CUDNN_WGRAD_MODE_ADD,
+                null(),
+                on.x.raw,
+                pass.x.bytes.pointer(),
+                on.h.raw,
+                hx,
+                on.y.raw,
+                y.bytes.pointer(),
+                d_weights.bytes.len,
+                d_weights.bytes.pointer(),
+                on.work.len,
+                on.work.pointer(),
+                reserve.len,
+                reserve.pointer(),
+            ))?;
+        }
+        Ok((dx, d_initial, d_weights))
+    }
+}

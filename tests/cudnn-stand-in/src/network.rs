@@ -1,0 +1,228 @@
+//! A network as the real library describes it, and the plain loop that runs it.
+
+use crate::driver::machine;
+use crate::graph::Graph;
+use crate::real::{DROPOUT, real};
+
+const BF16: i32 = 9;
+const PACKED: i32 = 1;
+pub const RELU: i32 = 0;
+pub const LSTM: i32 = 2;
+pub const GRU: i32 = 3;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Network {
+    pub cell: i32,
+    pub directions: usize,
+    pub inputs: usize,
+    pub units: usize,
+    pub width: usize,
+    pub layers: usize,
+    pub lengths: Vec<usize>,
+    pub element: usize,
+    pub dropout: (f32, usize),
+    /// For each layer and direction, where each gate's matrix and bias start among the weights.
+    places: Vec<Vec<(usize, Option<usize>)>>,
+}
+
+/// The places of a pass's inputs or results in its graph.
+pub struct Ends {
+    pub rows: Vec<usize>,
+    pub h: Vec<usize>,
+    pub c: Vec<usize>,
+}
+
+impl Network {
+    /// `None` if the data is not packed, or the dropout descriptor is dead.
+    pub fn describe(handle: usize, rnn: usize, data: usize, weight_bytes: usize) -> Option<Self> {
+        let (mut n, mut dropout) = ([0i32; 13], 0usize);
+        let at = n.each_mut().map(std::ptr::from_mut);
+        real!(cudnnGetRNNDescriptor_v8(
+            rnn,
+            at[0],
+            at[1],
+            at[2],
+            at[3],
+            at[4],
+            at[5],
+            at[6],
+            at[7],
+            at[8],
+            at[9],
+            at[10],
+            at[11],
+            &raw mut dropout,
+            at[12]
+        ));
+        let (mut d, mut lengths, mut fill) = ([0i32; 5], vec![0i32; 1 << 17], 0f64);
+        let at = d.each_mut().map(std::ptr::from_mut);
+        real!(cudnnGetRNNDataDescriptor(
+            data,
+            at[0],
+            at[1],
+            at[2],
+            at[3],
+            at[4],
+            lengths.len() as i32,
+            lengths.as_mut_ptr(),
+            &raw mut fill
+        ));
+        let ([inputs, units, width, layers], element) =
+            ([8, 9, 10, 11].map(|index| n[index] as usize), if n[5] == BF16 { 2 } else { 4 });
+        let (cell, directions) = (n[1], 1 + n[3] as usize);
+        let ids = 2 * [1, 1, 4, 3][cell as usize] + i32::from(width < units);
+        let (mut tensors, base) = ([0usize; 2], 1usize << 40);
+        tensors.iter_mut().for_each(|tensor| {
+            assert_eq!(real!(cudnnCreateTensorDescriptor(std::ptr::from_mut(tensor))), 0)
+        });
+        let place = |direction: usize, id: i32| {
+            let (mut matrix, mut bias) = (0usize, 0usize);
+            let status = real!(cudnnGetRNNWeightParams(
+                handle,
+                rnn,
+                direction as i32,
+                weight_bytes,
+                base,
+                id,
+                tensors[0],
+                &raw mut matrix,
+                tensors[1],
+                &raw mut bias
+            ));
+            assert_eq!(status, 0);
+            ((matrix - base) / element, bias.checked_sub(base).map(|offset| offset / element))
+        };
+        let places = (0..layers * directions)
+            .map(|direction| (0..ids).map(|id| place(direction, id)).collect())
+            .collect();
+        tensors
+            .into_iter()
+            .for_each(|tensor| assert_eq!(real!(cudnnDestroyTensorDescriptor(tensor)), 0));
+        let (lengths, dropout) = (
+            lengths[..d[3] as usize].iter().map(|&length| length as usize).collect(),
+            *DROPOUT.lock().unwrap().get(&dropout)?,
+        );
+        (d[1] == PACKED).then_some(Self {
+            cell,
+            directions,
+            inputs,
+            units,
+            width,
+            layers,
+            lengths,
+            element,
+            dropout,
+            places,
+        })
+    }
+
+    pub fn tokens(&self) -> usize {
+        self.lengths.iter().sum()
+    }
+
+    pub fn state_len(&self, width: usize) -> usize {
+        self.layers * self.directions * self.lengths.len() * width
+    }
+
+    /// Runs each sequence by itself. The graph must start with the weights.
+    pub fn run(&self, graph: &mut Graph, given: &Ends, training: bool) -> Ends {
+        let (batch, mut rows, mut h, mut c) =
+            (self.lengths.len(), given.rows.clone(), Vec::new(), Vec::new());
+        let first_rows: Vec<usize> = (0..self.lengths[0])
+            .map(|step| self.lengths.iter().map(|&length| length.min(step)).sum())
+            .collect();
+        for layer in 0..self.layers {
+            if training && layer > 0 && self.dropout.0 > 0.0 {
+                rows = graph.zip(&rows, &rows, |x, _| {
+                    let factor = self.draw();
+                    [x * factor, factor, 0.0]
+                });
+            }
+            let (inputs, mut outputs) =
+                (rows.len() / self.tokens(), vec![Vec::new(); self.tokens() * self.directions]);
+            for (direction, sequence) in (0..self.directions)
+                .flat_map(|direction| (0..batch).map(move |sequence| (direction, sequence)))
+            {
+                let (own, length) = (layer * self.directions + direction, self.lengths[sequence]);
+                let at = own * batch + sequence;
+                let mut state = [
+                    given.h[at * self.width..][..self.width].to_vec(),
+                    given.c[at * self.units..][..self.units].to_vec(),
+                ];
+                for turn in 0..length {
+                    let row = first_rows[if direction == 0 { turn } else { length - 1 - turn }]
+                        + sequence;
+                    state =
+                        self.step(graph, &self.places[own], &rows[row * inputs..][..inputs], state);
+                    outputs[row * self.directions + direction] = state[0].clone();
+                }
+                h.extend(&state[0]);
+                c.extend(&state[1]);
+            }
+            rows = outputs.concat();
+        }
+        Ends { rows, h, c }
+    }
+
+    /// A dropout factor, from a linear congruential generator with Knuth's constants.
+    fn draw(&self) -> f64 {
+        let (p, mut machine) = (f64::from(self.dropout.0), machine());
+        let state = machine.bytes(self.dropout.1 + 8, 8).expect("dropout's states are alive");
+        let next = u64::from_le_bytes((&*state).try_into().unwrap())
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1_442_695_040_888_963_407);
+        state.copy_from_slice(&next.to_le_bytes());
+        if ((next >> 40) as f64) < p * f64::from(1 << 24) { 0.0 } else { 1.0 / (1.0 - p) }
+    }
+
+    fn step(
+        &self,
+        graph: &mut Graph,
+        places: &[(usize, Option<usize>)],
+        x: &[usize],
+        [h, c]: [Vec<usize>; 2],
+    ) -> [Vec<usize>; 2] {
+        let gates = places.len() / 2;
+        let terms: Vec<_> = (0..2 * gates)
+            .map(|id| graph.affine(places[id], self.units, if id < gates { x } else { &h }))
+            .collect();
+        let sums: Vec<_> =
+            (0..gates).map(|gate| graph.add(&terms[gate], &terms[gates + gate])).collect();
+        match self.cell {
+            LSTM => {
+                let ([input, forget, output], candidate) =
+                    ([0, 1, 3].map(|gate| graph.sigmoid(&sums[gate])), graph.tanh(&sums[2]));
+                let (kept, new) = (graph.mul(&forget, &c), graph.mul(&input, &candidate));
+                let c = graph.add(&kept, &new);
+                let squashed = graph.tanh(&c);
+                let h = graph.mul(&output, &squashed);
+                [
+                    places
+                        .get(8)
+                        .map_or(h.clone(), |&projection| graph.affine(projection, self.width, &h)),
+                    c,
+                ]
+            }
+            GRU => {
+                let [reset, update] = [0, 1].map(|gate| graph.sigmoid(&sums[gate]));
+                let recalled = graph.mul(&reset, &terms[5]);
+                let sum = graph.add(&terms[2], &recalled);
+                let candidate = graph.tanh(&sum);
+                let (kept, new) = (
+                    graph.mul(&update, &h),
+                    graph.zip(&update, &candidate, |z, n| [(1.0 - z) * n, -n, 1.0 - z]),
+                );
+                [graph.add(&kept, &new), c]
+            }
+            RELU => [
+                graph.zip(
+                    &sums[0],
+                    &sums[0],
+                    |x, _| if x <= 0.0 { [0.0; 3] } else { [x, 1.0, 0.0] },
+                ),
+                c,
+            ],
+            _ => [graph.tanh(&sums[0]), c],
+        }
+    }
+}

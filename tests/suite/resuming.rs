@@ -1,0 +1,112 @@
+//! The program, killed and resumed.
+
+use std::path::Path;
+use std::process::{Child, Command};
+use std::time::Duration;
+
+use packrnn::Rng;
+use packrnn::models::{LanguageModel, Translator};
+
+use crate::checkpoints::assert_same_run;
+use crate::program::{PROGRAM, SMALL_LM, SMALL_NMT, command, run, texts};
+use crate::support::*;
+
+pub fn saved_step(folder: &Path) -> u64 {
+    let state = std::fs::read(folder.join("training.json")).unwrap_or_default();
+    serde_json::from_slice::<serde_json::Value>(&state)
+        .map_or(0, |state| state["position"]["step"].as_u64().unwrap())
+}
+
+/// Waits until a run has saved a later step than `after`, or has ended.
+pub fn await_progress(child: &mut Child, folder: &Path, after: u64) {
+    while saved_step(folder) <= after && child.try_wait().unwrap().is_none() {
+        std::thread::sleep(Duration::from_micros(200));
+    }
+}
+
+pub fn signal(name: &str, process: u32) {
+    assert!(
+        Command::new("sh")
+            .args(["-c", &format!("kill -{name} {process}")])
+            .status()
+            .unwrap()
+            .success()
+    );
+}
+
+fn opens(folder: &Path) -> bool {
+    LanguageModel::load(folder).is_ok() || Translator::load(folder).is_ok()
+}
+
+#[test]
+fn both_trainers_survive_kills_at_many_points() -> Outcome {
+    for train in [SMALL_LM, SMALL_NMT] {
+        let (folder, rng, train) = (texts(), &mut Rng::new(1), format!("{train} --steps 60"));
+        let (broken, mut kills) = (folder.path().join("broken"), 0);
+        run(&folder, &format!("{train} --out whole"), "");
+        loop {
+            let (step, resume) = (
+                saved_step(&broken),
+                format!("{train} --out broken --resume --save-every 0 --threads {}", 1 + kills % 2),
+            );
+            let mut child = command(&folder, &resume).spawn()?;
+            await_progress(&mut child, &broken, step);
+            std::thread::sleep(Duration::from_micros(rng.below(6000) as u64));
+            child.kill()?;
+            let output = child.wait_with_output()?;
+            assert!(
+                opens(&broken) && output.status.code().is_none_or(|code| code == 0),
+                "{output:?}"
+            );
+            if output.status.success() {
+                break;
+            }
+            kills += 1;
+        }
+        assert!(kills > 0);
+        assert_same_run(&folder.path().join("whole"), &broken);
+    }
+    Ok(())
+}
+
+#[test]
+fn ctrl_c_and_sigterm_save_and_stop() -> Outcome {
+    let folder = texts();
+    for (name, out) in [("INT", folder.path().join("m")), ("TERM", folder.path().join("m"))] {
+        let (step, mut child) = (
+            saved_step(&out),
+            command(&folder, &format!("{SMALL_LM} --epochs 1000000 --out m --resume --json"))
+                .spawn()?,
+        );
+        await_progress(&mut child, &out, step);
+        signal(name, child.id());
+        let output = child.wait_with_output()?;
+        let summary: serde_json::Value = serde_json::from_slice(&output.stdout)?;
+        assert_eq!(
+            (output.status.code(), summary["steps"].as_u64()),
+            (Some(130), Some(saved_step(&out)))
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_disk_that_takes_no_more_leaves_the_last_checkpoint() -> Outcome {
+    let folder = texts();
+    run(&folder, &format!("{SMALL_NMT} --steps 2 --out m"), "");
+    // The limit on a file's size lets the model through, and not the larger optimiser's state.
+    let script =
+        format!("trap '' XFSZ; ulimit -f 24; exec \"$0\" {SMALL_NMT} --steps 4 --out m --resume");
+    let output = Command::new("sh").current_dir(&folder).args(["-c", &script, PROGRAM]).output()?;
+    assert!(
+        output.status.code() == Some(1)
+            && String::from_utf8_lossy(&output.stderr).contains("training.safetensors"),
+        "{output:?}"
+    );
+    assert!(
+        opens(&folder.path().join("m"))
+            && saved_step(&folder.path().join("m")) == 2
+            && !folder.path().join("m/.staging").exists()
+    );
+    Ok(())
+}
