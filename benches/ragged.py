@@ -16,12 +16,16 @@ ROWS, WIDTH, BATCH = 50_000, 300, 256
 Operation = tuple[Tensor, Callable[[Tensor], Tensor]]
 
 
-def seconds(bench: Bench, operation: Operation, backward: bool) -> float:
+def seconds(bench: Bench, operation: Operation, backward: bool, summed: bool = True) -> float:
+    """Our gradient has each row's sum. PyTorch's sparse one only lists the terms until it is coalesced."""
     x, f = operation[0].detach().requires_grad_(backward), operation[1]
     seed = torch.randn_like(f(x))
-    return bench.median(
-        (lambda: torch.autograd.grad(f(x), x, seed)) if backward else (lambda: f(x))
-    )
+
+    def gradient() -> Tensor:
+        (found,) = torch.autograd.grad(f(x), x, seed)
+        return found.coalesce() if found.is_sparse and summed else found
+
+    return bench.median(gradient if backward else lambda: f(x))
 
 
 def ragged(bench: Bench) -> None:
@@ -80,6 +84,12 @@ def ragged(bench: Bench) -> None:
         label = f"{name}, forward{' and backward' * backward}"
         ratios.append(bench.race(label, job | {"operation": name, "backward": backward}, peers))
     summarise("all", ratios)
+    for name in ("lookup", "bag sum", "bag mean"):
+        unsummed = partial(seconds, bench, operations[name]["PyTorch sparse"], True, False)
+        both = job | {"operation": name, "backward": True}
+        bench.race(
+            f"{name}, forward and backward", both, {"PyTorch sparse, not coalesced": unsummed}
+        )
     for optimizer in ("sgd", "lazy_adam"):
         step = job | {"operation": f"step {optimizer}", "backward": True}
         growth = statistics.median(

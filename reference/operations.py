@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -58,7 +59,7 @@ def general() -> Iterator[Case]:
     for name, axis in itertools.product(
         ("softmax", "log_softmax", "sum", "mean", "amax"), range(3)
     ):
-        yield case(f"{name}{axis}", lambda x, f=getattr(torch, name), a=axis: f(x, a), cube)
+        yield case(f"{name}{axis}", partial(getattr(torch, name), dim=axis), cube)
     yield case("concatenate", lambda a, b: torch.cat((a, b, a), 1), cube, [2, 1, 4])
     yield case("stack", lambda a, b: torch.stack((a, b), 2), cube, cube)
     yield case("slice", lambda x: x[:, 1:3], cube)

@@ -112,19 +112,26 @@ impl EmbeddingConfig {
         let (mut picks, source) = (self.pick(bags.ids, dropout)?, table.matrix(1)?);
         picks.rows[bags.groups.source_rows()..].fill(NO_ROW);
         let own_weights = weights.as_ref().map(Tensor::values).transpose()?;
-        let mut terms = vec![Term::default(); picks.rows.len()];
-        let (mut sizes, mut rows, mut factors) = (Vec::new(), Vec::new(), Vec::new());
+        let (all_rows, mut factors) = (picks.rows.as_slice(), Vec::with_capacity(picks.rows.len()));
+        let (mut sizes, mut rows) = (Vec::new(), Vec::with_capacity(picks.rows.len()));
         for bag in 0..bags.groups.count() {
-            let members =
-                || bags.groups.members(bag).iter().filter(|&&pick| picks.counts(picks.rows[pick]));
-            sizes.push(members().count());
-            let share = if mode == Reduction::Mean { (sizes[bag] as f32).recip() } else { 1.0 };
-            for &pick in members() {
-                let weight = own_weights.map_or(share, |weights| weights[pick]);
-                terms[pick] = Term { bag, place: rows.len(), weight };
-                rows.push(picks.rows[pick]);
-                factors.push(weight * picks.factor(picks.rows[pick], source));
+            let (members, first) = (bags.groups.members(bag), rows.len());
+            rows.extend(members.iter().map(|&pick| all_rows[pick]));
+            if picks.skips_any() {
+                let all = rows.split_off(first);
+                rows.extend(all.into_iter().filter(|&row| picks.counts(row)));
             }
+            sizes.push(rows.len() - first);
+            match own_weights {
+                Some(weights) => factors.extend(picks.counted(members).map(|pick| weights[pick])),
+                None => factors.resize(rows.len(), share(mode, sizes[bag])),
+            }
+        }
+        if picks.scales_any() {
+            factors
+                .iter_mut()
+                .zip(&rows)
+                .for_each(|(factor, &row)| *factor *= picks.factor(row, source));
         }
         let groups = Groups::new(Offsets::from_lengths(&sizes)?, rows, source.rows());
         let (mut output, winners) = match mode {
@@ -136,12 +143,17 @@ impl EmbeddingConfig {
         for empty in (0..sizes.len()).filter(|&bag| sizes[bag] == 0) {
             output.matrix_mut(1)?.row(empty).fill(0.0);
         }
-        let weighted = weights.map(|_| table.clone());
+        let weighted = weights.map(|weights| (weights, table.clone()));
         Ok(Recorded {
             output,
-            record: Pooled { picks, terms, bags: sizes.len(), winners, weighted },
+            record: Pooled { picks, bags: bags.groups.clone(), mode, winners, weighted },
         })
     }
+}
+
+/// What each of a bag's `size` rows counts for, unless it has a weight.
+fn share(mode: Reduction, size: usize) -> f32 {
+    if mode == Reduction::Mean { (size as f32).recip() } else { 1.0 }
 }
 
 fn check_mode(mode: Reduction) -> Result<()> {
@@ -167,22 +179,38 @@ struct Term {
 #[derive(Debug)]
 pub(crate) struct Pooled {
     picks: Picks,
-    terms: Vec<Term>,
-    bags: usize,
+    bags: Groups,
+    mode: Reduction,
     winners: Option<Winners>,
-    /// The table, if there were per-sample weights.
-    weighted: Option<Tensor>,
+    /// Any per-sample weights, and the table.
+    weighted: Option<(Tensor, Tensor)>,
 }
 
 impl Pooled {
+    /// One for each pick.
+    fn terms(&self) -> Result<Vec<Term>> {
+        let weights = self.weighted.as_ref().map(|(weights, _)| weights.values()).transpose()?;
+        let (mut terms, mut places) = (vec![Term::default(); self.picks.rows.len()], 0..);
+        for bag in 0..self.bags.count() {
+            let members = || self.picks.counted(self.bags.members(bag));
+            let share = share(self.mode, members().count());
+            for (pick, place) in members().zip(&mut places) {
+                terms[pick] =
+                    Term { bag, place, weight: weights.map_or(share, |weights| weights[pick]) };
+            }
+        }
+        Ok(terms)
+    }
+
     pub fn table_gradient(&self, d_output: &Tensor) -> Result<RowGradient> {
         let width = self.picks.table_shape()[1];
-        check_shape("bag: d_output", d_output.shape(), &[self.bags, width])?;
+        check_shape("bag: d_output", d_output.shape(), &[self.bags.count(), width])?;
+        let terms = self.terms()?;
         let (mut uses, d) = (self.picks.uses()?, d_output.matrix(1)?);
-        let terms: Vec<_> = uses.picks.rows().iter().map(|&pick| self.terms[pick]).collect();
+        let terms: Vec<_> = uses.picks.rows().iter().map(|&pick| terms[pick]).collect();
         uses.factors.iter_mut().zip(&terms).for_each(|(factor, term)| *factor *= term.weight);
         let bags = terms.iter().map(|term| term.bag).collect();
-        let groups = Groups::new(uses.picks.offsets().clone(), bags, self.bags);
+        let groups = Groups::new(uses.picks.offsets().clone(), bags, self.bags.count());
         let values = match self.winners.as_ref().map(Winners::tags).transpose()? {
             None => groups.weighted_sums(d, &uses.factors)?,
             Some(tags) => groups.fill(&[groups.count(), width], |group, out| {
@@ -198,11 +226,12 @@ impl Pooled {
 
     /// The gradient of the per-sample weights, if there were any.
     pub fn weights_gradient(&self, d_output: &Tensor) -> Result<Option<Tensor>> {
-        let Some(table) = &self.weighted else { return Ok(None) };
+        let Some((_, table)) = &self.weighted else { return Ok(None) };
+        let terms = self.terms()?;
         let (table, d, shape) = (table.matrix(1)?, d_output.matrix(1)?, &self.picks.shape);
         let gradient = |pick: usize| match self.picks.rows[pick] {
             row if !self.picks.counts(row) => 0.0,
-            row => self.picks.factor(row, table) * dot(table.row(row), d.row(self.terms[pick].bag)),
+            row => self.picks.factor(row, table) * dot(table.row(row), d.row(terms[pick].bag)),
         };
         let shape = &shape[..shape.len() - 1];
         Tensor::build_matrix(shape, shape.len(), |out| {

@@ -53,7 +53,8 @@ impl EmbeddingConfig {
     ) -> Result<Recorded<Tensor, Picks>> {
         self.check(table.shape())?;
         let (picks, table) = (self.pick(ids, dropout)?, table.matrix(1)?);
-        let output = picks.gather(table, |row| picks.factor(row, table))?;
+        let output = picks
+            .gather(table, |row| if picks.scales_any() { picks.factor(row, table) } else { 1.0 })?;
         Ok(Recorded { output, record: picks })
     }
 
@@ -81,8 +82,21 @@ impl Picks {
         self.kept(row) * self.config.shrinkage(table.row(row))
     }
 
+    #[inline]
     pub(super) fn counts(&self, row: usize) -> bool {
         row != NO_ROW && Some(row) != self.config.padding_idx
+    }
+
+    pub(super) fn counted(&self, picks: &[usize]) -> impl Iterator<Item = usize> {
+        picks.iter().copied().filter(|&pick| self.counts(self.rows[pick]))
+    }
+
+    pub(super) fn skips_any(&self) -> bool {
+        self.config.padding_idx.is_some() || self.config.ignore_label.is_some()
+    }
+
+    pub(super) fn scales_any(&self) -> bool {
+        self.mask.is_some() || self.config.max_norm.is_some()
     }
 
     fn gather(&self, table: Mat, factor: impl Fn(usize) -> f32 + Sync) -> Result<Tensor> {

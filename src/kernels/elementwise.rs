@@ -54,22 +54,6 @@ pub fn combine_where(
     });
 }
 
-/// Where `factor * x` is beyond `best`, or the first NaN, it becomes the best and `tag` marks it.
-pub fn keep_better(
-    largest: bool,
-    best: &mut [f32],
-    tags: &mut [f32],
-    (factor, x): (f32, &[f32]),
-    tag: f32,
-) {
-    let sign = if largest { 1.0 } else { -1.0 };
-    vectorized!(|simd| for ((best, own), x) in best.iter_mut().zip(tags).zip(x) {
-        let x = factor * x;
-        let better = (sign * x > sign * *best) | (x.is_nan() & !best.is_nan());
-        (*best, *own) = if better { (x, tag) } else { (*best, *own) };
-    });
-}
-
 /// `out += factor * x`.
 pub fn add_scaled(out: &mut [f32], factor: f32, x: &[f32]) {
     combine(out, x, |out, x| out + factor * x);
@@ -91,15 +75,24 @@ pub fn add_rows(sums: &mut [f32], matrix: Mat) {
 }
 
 pub fn dot(a: &[f32], b: &[f32]) -> f32 {
-    vectorized!(|simd| dot_with(simd, a, b))
+    vectorized!(|simd| total(simd, a, Some(b)))
+}
+
+pub fn sum(values: &[f32]) -> f32 {
+    vectorized!(|simd| total(simd, values, None))
 }
 
 #[inline(always)]
-fn dot_with<S: Simd>(simd: S, a: &[f32], b: &[f32]) -> f32 {
+fn total<S: Simd>(simd: S, values: &[f32], factors: Option<&[f32]>) -> f32 {
     // Four sums take turns, so that each addition need not wait for the last.
     let mut sums = [Vector::<S>::splat(simd, 0.0); 4];
-    for_spans!(simd, a.len(), |span| sums =
-        [sums[1], sums[2], sums[3], span.load(a).mul_add(span.load(b), sums[0])]);
+    for_spans!(simd, values.len(), |span| {
+        let next = match factors {
+            Some(factors) => span.load(values).mul_add(span.load(factors), sums[0]),
+            None => span.load(values) + sums[0],
+        };
+        sums = [sums[1], sums[2], sums[3], next]
+    });
     ((sums[0] + sums[1]) + (sums[2] + sums[3])).reduce_sum()
 }
 

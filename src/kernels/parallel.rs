@@ -44,14 +44,23 @@ fn team(members: usize, work: &(dyn Fn(usize) + Sync)) {
 }
 
 /// Calls `task` once with each of `0..tasks`, on at most `threads` threads.
+///
+/// Each thread starts on a run of tasks of its own, so that from one call to the next it meets the
+/// memory that its caches hold. Then it helps with the others' runs.
 pub fn for_each(threads: usize, tasks: usize, task: impl Fn(usize) + Sync) {
-    if threads.min(tasks) <= 1 {
+    let members = threads.min(tasks);
+    if members <= 1 {
         return (0..tasks).for_each(task);
     }
-    let next = AtomicUsize::new(0);
-    team(threads.min(tasks), &|_| {
-        let claims = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        claims.take_while(|&index| index < tasks).for_each(&task);
+    let claimed: Vec<OwnLine> = (0..members).map(|_| OwnLine::default()).collect();
+    team(members, &|member| {
+        for owner in (member..members).chain(0..member) {
+            let run = part(tasks, 1, members, owner);
+            let claims = std::iter::repeat_with(|| {
+                run.start + claimed[owner].0.fetch_add(1, Ordering::Relaxed)
+            });
+            claims.take_while(|&index| index < run.end).for_each(&task);
+        }
     });
 }
 

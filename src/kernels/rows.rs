@@ -1,57 +1,146 @@
-//! Sums of rows that are picked by number: bags, scatters and the gradients of lookups.
+//! Sums and extremes of rows that are picked by number: bags, scatters and the gradients of lookups.
+//!
+//! Both keep a block of columns in registers while they go down the rows.
 
 use fearless_simd::prelude::*;
 
 use super::Mat;
-use super::isa::{Span, Vector, lanes};
+use super::isa::{Span, Vector};
+use super::tile::prefetch;
 
-/// Rows that are added in one pass over the output. Their cache misses overlap.
-const TOGETHER: usize = 8;
+/// Rows in one pass over the output: they stay in L1 from one block of columns to the next.
+const TOGETHER: usize = 16;
+
+/// Rows of `source`, each times its factor if there are any.
+#[derive(Clone, Copy)]
+pub struct Picked<'a> {
+    pub source: Mat<'a>,
+    pub rows: &'a [usize],
+    pub factors: Option<&'a [f32]>,
+}
+
+impl<'a> Picked<'a> {
+    #[inline(always)]
+    fn term(&self, index: usize) -> (f32, &'a [f32]) {
+        (self.factors.map_or(1.0, |all| all[index]), self.source.row(self.rows[index]))
+    }
+}
 
 /// `out =` the sum of the given rows of `source` in order, each times its factor if there are any.
+#[inline]
 pub fn sum_rows(out: &mut [f32], source: Mat, rows: &[usize], factors: Option<&[f32]>) {
     match (rows, factors) {
         ([], _) => out.fill(0.0),
         (&[row], None | Some([1.0])) => out.copy_from_slice(source.row(row)),
-        _ => vectorized!(|simd| sum_rows_with(simd, out, source, rows, factors)),
+        _ => sum_many(out, Picked { source, rows, factors }),
     }
 }
 
+fn sum_many(out: &mut [f32], picked: Picked) {
+    vectorized!(|simd| match super::isa::lanes_of(simd) {
+        lanes if out.len() >= 8 * lanes => sum_in_blocks::<_, 8>(simd, lanes, out, picked),
+        lanes => sum_in_blocks::<_, 1>(simd, lanes.min(out.len()), out, picked),
+    })
+}
+
+/// A block is `VECTORS` spans of `len`. The last block overlaps the one before it, so it is read first and stored last.
 #[inline(always)]
-fn sum_rows_with<S: Simd>(
+fn sum_in_blocks<S: Simd, const VECTORS: usize>(
     simd: S,
+    len: usize,
     out: &mut [f32],
-    source: Mat,
-    rows: &[usize],
-    factors: Option<&[f32]>,
+    picked: Picked,
 ) {
-    // A short last span is replaced by a whole one that overlaps the span before it.
-    let (len, lanes) = (out.len(), lanes::<S>().min(out.len()));
-    let last = Span { simd, start: len - lanes, len: lanes };
-    for (pass, rows) in rows.chunks(TOGETHER).enumerate() {
-        let mut terms: [(f32, &[f32]); TOGETHER] = [(0.0, &[]); TOGETHER];
-        for (index, (term, &row)) in terms.iter_mut().zip(rows).enumerate() {
-            *term = (factors.map_or(1.0, |all| all[pass * TOGETHER + index]), source.row(row));
+    let (width, count) = (VECTORS * len, picked.rows.len());
+    let span = |index: usize| Span { simd, start: index * len, len };
+    for first in (0..count).step_by(TOGETHER) {
+        let (last, mut tail) = (out.len() - width, [span(0).splat(0.0); VECTORS]);
+        for start in std::iter::once(last).chain((0..last).step_by(width.max(1))) {
+            let (block, mut sums) = (&mut out[start..][..width], [span(0).splat(0.0); VECTORS]);
+            for (index, sum) in sums.iter_mut().enumerate().filter(|_| first > 0) {
+                *sum = span(index).load(block);
+            }
+            for term in first..count.min(first + TOGETHER) {
+                let (factor, row) = picked.term(term);
+                // Rows lie anywhere, so the hardware cannot guess what comes next.
+                for line in (0..width).step_by(16) {
+                    prefetch(
+                        row.as_ptr()
+                            .wrapping_add(line + if start == last { 0 } else { start + width }),
+                    );
+                }
+                let row = &row[start..][..width];
+                for (index, sum) in sums.iter_mut().enumerate() {
+                    *sum = span(index).load(row).mul_add(factor, *sum);
+                }
+            }
+            if start == last {
+                tail = sums;
+            } else {
+                for (index, sum) in sums.into_iter().enumerate() {
+                    span(index).store(block, sum);
+                }
+            }
         }
-        let terms = &terms[..rows.len()];
-        let tail = add_terms(last, (pass > 0).then_some(out), terms);
-        for index in 0..len.saturating_sub(1) / self::lanes::<S>() {
-            let span = Span { simd, start: index * self::lanes::<S>(), len: self::lanes::<S>() };
-            let sum = add_terms(span, (pass > 0).then_some(out), terms);
-            span.store(out, sum);
+        for (index, sum) in tail.into_iter().enumerate() {
+            span(index).store(&mut out[last..], sum);
         }
-        last.store(out, tail);
     }
 }
 
+/// Each column's largest or smallest value, or its first NaN. `tags` gets the bits of the winning
+/// row's number, counted from `first_tag`. Of equals the first wins.
+pub fn extreme_rows(largest: bool, [best, tags]: [&mut [f32]; 2], picked: Picked, first_tag: u32) {
+    let sign = if largest { 1.0 } else { -1.0 };
+    best.fill(f32::NEG_INFINITY * sign);
+    tags.fill(f32::from_bits(first_tag));
+    vectorized!(|simd| match super::isa::lanes_of(simd) {
+        lanes if best.len() >= 4 * lanes =>
+            extremes_in_blocks::<_, 4>(simd, lanes, sign, [best, tags], picked, first_tag),
+        lanes => extremes_in_blocks::<_, 1>(
+            simd,
+            lanes.min(best.len()),
+            sign,
+            [best, tags],
+            picked,
+            first_tag
+        ),
+    })
+}
+
+/// Here the last block may simply overlap, since a row that has won does not win again.
 #[inline(always)]
-fn add_terms<S: Simd>(span: Span<S>, start: Option<&[f32]>, terms: &[(f32, &[f32])]) -> Vector<S> {
-    let mut sum = match start {
-        Some(start) => span.load(start),
-        None => span.splat(0.0),
-    };
-    for &(factor, row) in terms {
-        sum = span.load(row).mul_add(factor, sum);
+fn extremes_in_blocks<S: Simd, const VECTORS: usize>(
+    simd: S,
+    len: usize,
+    sign: f32,
+    [best, tags]: [&mut [f32]; 2],
+    picked: Picked,
+    first_tag: u32,
+) {
+    let (width, count) = (VECTORS * len, picked.rows.len());
+    let (span, last) = (|index: usize| Span { simd, start: index * len, len }, best.len() - width);
+    for first in (0..count).step_by(TOGETHER) {
+        for start in (0..last).step_by(width.max(1)).chain([last]) {
+            let (best, tags) = (&mut best[start..][..width], &mut tags[start..][..width]);
+            let mut leaders: [[Vector<S>; 2]; VECTORS] = [[span(0).splat(0.0); 2]; VECTORS];
+            for (index, leader) in leaders.iter_mut().enumerate() {
+                *leader = [span(index).load(best) * sign, span(index).load(tags)];
+            }
+            for term in first..count.min(first + TOGETHER) {
+                let ((factor, row), tag) =
+                    (picked.term(term), span(0).splat(f32::from_bits(first_tag + term as u32)));
+                let row = &row[start..][..width];
+                for (index, [value, own]) in leaders.iter_mut().enumerate() {
+                    let x = span(index).load(row) * (sign * factor);
+                    let wins = !x.simd_le(*value) & value.simd_eq(*value);
+                    (*value, *own) = (wins.select(x, *value), wins.select(tag, *own));
+                }
+            }
+            for (index, [value, own]) in leaders.into_iter().enumerate() {
+                span(index).store(best, value * sign);
+                span(index).store(tags, own);
+            }
+        }
     }
-    sum
 }

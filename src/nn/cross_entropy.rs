@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::{Loss, Total};
 use crate::error::{check_non_negative, check_probability, check_shape};
-use crate::kernels::elementwise::{add_scaled, dot};
+use crate::kernels::elementwise::{add_scaled, dot, sum};
 use crate::kernels::softmax::{exponentiate, rescale};
 use crate::kernels::{MatMut, parallel};
 use crate::packed::{Form, Id, Ids, NO_ROW, Sequences, check_ids, check_same_rows};
@@ -63,8 +63,8 @@ pub(crate) struct Targets {
     weights: Option<Vec<f32>>,
     /// The share that stays with the target.
     kept: f32,
-    /// With smoothing, what every class gets, weight included, and the sum of those.
-    spread: Option<(Vec<f32>, f32)>,
+    /// What every class gets of each target, before its weight, and the sum of that over the classes.
+    spread: (f32, f32),
     pub total: Total,
 }
 
@@ -96,12 +96,11 @@ impl Targets {
         let weight = |class: usize| weights.as_ref().map_or(1.0, |weights| weights[class]);
         let counted = classes.iter().filter(|&&class| class != NO_ROW);
         let counted = counted.map(|&class| f64::from(weight(class))).sum();
-        let spread = (label_smoothing > 0.0).then(|| {
-            let each: Vec<_> =
-                (0..count).map(|c| weight(c) * label_smoothing / count as f32).collect();
-            let sum = each.iter().map(|&share| f64::from(share)).sum::<f64>() as f32;
-            (each, sum)
-        });
+        let each = label_smoothing / count as f32;
+        let all = weights
+            .as_ref()
+            .map_or(count as f64, |weights| weights.iter().copied().map(f64::from).sum());
+        let spread = (each, each * all as f32);
         let total = Total::new(loss, tokens, sequences.or(targets.form().sequences()), counted)?;
         Ok(Self { classes, weights, kept: 1.0 - label_smoothing, spread, total })
     }
@@ -124,17 +123,22 @@ impl Targets {
             return 0.0;
         }
         let on_target = self.kept * self.weights.as_ref().map_or(1.0, |weights| weights[class]);
-        let (logit, spread) = (row[class], self.spread.as_ref());
-        let (spread_logits, spread_sum) =
-            spread.map_or((0.0, 0.0), |(each, sum)| (dot(row, each), *sum));
+        let (logit, (each, spread)) = (row[class], self.spread);
+        let weights = self.weights.as_ref().filter(|_| each > 0.0);
+        let spread_logits = (each > 0.0)
+            .then(|| each * weights.map_or_else(|| sum(row), |weights| dot(row, weights)));
         let normaliser = exponentiate(row);
         if let Some(d) = d_loss {
-            rescale(row, d * (on_target + spread_sum) / normaliser.sum, 0.0);
-            spread.inspect(|(each, _)| add_scaled(row, -d, each));
+            rescale(
+                row,
+                d * (on_target + spread) / normaliser.sum,
+                if weights.is_some() { 0.0 } else { -d * each },
+            );
+            weights.inspect(|weights| add_scaled(row, -d * each, weights));
             row[class] -= d * on_target;
         }
         let smoothed =
-            spread.map_or(0.0, |_| spread_logits + spread_sum * normaliser.log_probability(0.0));
+            spread_logits.map_or(0.0, |logits| logits + spread * normaliser.log_probability(0.0));
         -on_target * normaliser.log_probability(logit) - smoothed
     }
 

@@ -102,6 +102,7 @@ macro_rules! ids {
         impl Sealed for $integer {}
 
         impl Id for $integer {
+            #[inline]
             fn widen(self) -> i128 {
                 self as i128
             }
@@ -128,18 +129,19 @@ pub fn check_ids<I: Ids + ?Sized>(
     ignored: impl Fn(i128) -> bool,
 ) -> Result<Vec<usize>> {
     let shape = ids.id_shape();
-    let mut rows = Vec::with_capacity(crate::error::check_size(argument, &shape)?);
-    for id in ids.each_id() {
-        if ignored(id) {
-            rows.push(NO_ROW);
-        } else if (0..count as i128).contains(&id) {
-            rows.push(id as usize);
-        } else {
-            let found = format!("{id} at {}", place(rows.len(), &shape, ids.form().sequences()));
-            return Err(Error::invalid(argument, format!("a number in 0..{count}"), found));
+    crate::error::check_size(argument, &shape)?;
+    let row = |id: i128| {
+        if ignored(id) { NO_ROW } else { usize::try_from(id).unwrap_or(count).min(count) }
+    };
+    let rows: Vec<_> = ids.each_id().map(row).collect();
+    let is_wrong = |&(_, id): &(usize, i128)| !ignored(id) && !(0..count as i128).contains(&id);
+    match rows.contains(&count).then(|| ids.each_id().enumerate().find(is_wrong)).flatten() {
+        Some((at, id)) => {
+            let found = format!("{id} at {}", place(at, &shape, ids.form().sequences()));
+            Err(Error::invalid(argument, format!("a number in 0..{count}"), found))
         }
+        None => Ok(rows),
     }
-    Ok(rows)
 }
 
 /// Where the element numbered `flat` lies, in the caller's terms.

@@ -31,6 +31,7 @@ impl Groups {
     /// If `index` is not one-dimensional, or holds a number outside `0..count`.
     pub fn by_index<I: Ids + ?Sized>(index: &I, count: usize) -> Result<Self> {
         check_flat("index", index)?;
+        Offsets::from_lengths(&[count])?;
         Self::by_owner(&check_ids("index", index, count, |_| false)?, count)
     }
 
@@ -44,6 +45,11 @@ impl Groups {
 
     /// One group for each sequence of a ragged batch, in order of time.
     pub fn by_sequence(arrangement: &impl Arrangement) -> Result<Self> {
+        if arrangement.order().is_none() {
+            let (offsets, rows) =
+                (Offsets::from_lengths(arrangement.sizes())?, arrangement.row_count());
+            return Ok(Self::new(offsets, (0..rows).collect(), rows));
+        }
         let map = RowMap::<Offsets>::convert(arrangement)?;
         let offsets = map.target().clone();
         Ok(Self { offsets, rows: map.rows, source_rows: arrangement.row_count() })
@@ -77,7 +83,6 @@ impl Groups {
 
     /// A stable counting sort. Rows whose owner is [`NO_ROW`] join no group.
     pub(crate) fn by_owner(owners: &[usize], count: usize) -> Result<Self> {
-        Offsets::from_lengths(&[count])?;
         let owned = || owners.iter().enumerate().filter(|(_, owner)| **owner != NO_ROW);
         let mut sizes = vec![0; count];
         owned().for_each(|(_, &owner)| sizes[owner] += 1);
@@ -113,6 +118,7 @@ impl Groups {
         self.source_rows
     }
 
+    #[inline]
     pub(crate) fn members(&self, group: usize) -> &[usize] {
         &self.rows[self.offsets.range(group)]
     }

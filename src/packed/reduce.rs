@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Floats, Groups, HostData, NO_ROW, Plain, RowMap};
 use crate::error::check_shape;
-use crate::kernels::elementwise::{combine, combine_where, keep_better};
-use crate::kernels::rows::sum_rows;
+use crate::kernels::elementwise::{combine, combine_where};
+use crate::kernels::rows::{Picked, extreme_rows, sum_rows};
 use crate::kernels::{Buffer, Mat, parallel};
 use crate::tensor::with_axis;
 use crate::{Error, Recorded, Result, Tensor};
@@ -100,13 +100,13 @@ impl Groups {
         let cols = source.cols();
         let both = self.fill(&[self.count(), 2 * cols], |group, out| {
             let (best, winners) = out.split_at_mut(cols);
-            best.fill(if largest { f32::NEG_INFINITY } else { f32::INFINITY });
-            winners.fill(tag(self.offsets().range(group).start));
-            for place in self.offsets().range(group) {
-                let factor = factors.map_or(1.0, |factors| factors[place]);
-                let row = source.row(self.rows()[place]);
-                keep_better(largest, best, winners, (factor, row), tag(place));
-            }
+            let places = self.offsets().range(group);
+            let picked = Picked {
+                source,
+                rows: self.members(group),
+                factors: factors.map(|all| &all[places.clone()]),
+            };
+            extreme_rows(largest, [best, winners], picked, places.start as u32);
         })?;
         Ok((both.slice(1, 0..cols)?, Winners(Some(both))))
     }

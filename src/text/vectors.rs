@@ -206,10 +206,7 @@ fn parse(mut bytes: Bytes, mut keep: impl FnMut(&str, Vec<f32>)) -> io::Result<(
 }
 
 /// `None` at the end of the file, and `Some(None)` for a record that is cut short.
-fn binary_record(
-    bytes: &mut impl BufRead,
-    width: usize,
-) -> io::Result<Option<Option<Record>>> {
+fn binary_record(bytes: &mut impl BufRead, width: usize) -> io::Result<Option<Option<Record>>> {
     let (word, mut floats) = (until(bytes, b" ")?, Vec::new());
     bytes.take(4 * width as u64).read_to_end(&mut floats)?;
     if word.trim_ascii().is_empty() && floats.is_empty() {

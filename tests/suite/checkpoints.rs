@@ -70,18 +70,18 @@ fn a_run_that_stops_after_every_step_ends_like_an_unbroken_one() -> Outcome {
     ];
     for train in trainers {
         let (whole, extended, interrupted) = (tempdir()?, tempdir()?, tempdir()?);
-        let expected = train(18, Run::open(&whole, Start::New)?)?;
-        for steps in 1..=18 {
+        let expected = train(20, Run::open(&whole, Start::New)?)?;
+        for steps in 1..=20 {
             let summary =
                 on_threads(1 + steps % 3, || train(steps, Run::open(&extended, Start::Resume)?))?;
-            assert!(steps < 18 || summary.valid_perplexity == expected.valid_perplexity);
+            assert!(steps < 20 || summary.valid_perplexity == expected.valid_perplexity);
             let summary = train(
-                18,
+                20,
                 Run::open(&interrupted, Start::Resume)?.stop_when(&AtomicBool::new(true)),
             )?;
             assert_eq!((summary.steps, summary.interrupted), (steps, true));
         }
-        train(18, Run::open(&interrupted, Start::Resume)?)?;
+        train(20, Run::open(&interrupted, Start::Resume)?)?;
         assert_same_run(whole.path(), extended.path());
         assert_same_run(whole.path(), interrupted.path());
     }

@@ -131,7 +131,10 @@ impl<T: Task> Trainer<'_, '_, T> {
     /// Returns whether the run was told to stop.
     fn run_epochs(&mut self) -> Result<bool> {
         let (recipe, last_step) = (self.recipe, self.recipe.steps.unwrap_or(usize::MAX));
-        while self.at.history.len() < recipe.epochs && self.at.step < last_step {
+        // A run that was saved just after an epoch's last batch has that epoch's end still to do.
+        while self.at.history.len() < recipe.epochs
+            && (self.at.step < last_step || self.at.batch > 0)
+        {
             if recipe.is_out_of_patience(&self.at.history) {
                 self.run.note("Stopping early, since validation has stopped improving.".into());
                 break;

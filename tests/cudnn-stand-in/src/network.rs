@@ -2,9 +2,8 @@
 
 use crate::driver::machine;
 use crate::graph::Graph;
-use crate::real::{DROPOUT, real};
+use crate::real::{DROPOUT, HALF, real};
 
-const BF16: i32 = 9;
 const PACKED: i32 = 1;
 pub const RELU: i32 = 0;
 pub const LSTM: i32 = 2;
@@ -68,7 +67,7 @@ impl Network {
             &raw mut fill
         ));
         let ([inputs, units, width, layers], element) =
-            ([8, 9, 10, 11].map(|index| n[index] as usize), if n[5] == BF16 { 2 } else { 4 });
+            ([8, 9, 10, 11].map(|index| n[index] as usize), if n[5] == HALF { 2 } else { 4 });
         let (cell, directions) = (n[1], 1 + n[3] as usize);
         let ids = 2 * [1, 1, 4, 3][cell as usize] + i32::from(width < units);
         let (mut tensors, base) = ([0usize; 2], 1usize << 40);

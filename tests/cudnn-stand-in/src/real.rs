@@ -129,3 +129,50 @@ fn describe_dropout(
     DROPOUT.lock().unwrap().insert(descriptor, (p, states));
     real!(cudnnSetDropoutDescriptor(descriptor, handle, p, 0usize, 0usize, seed))
 }
+
+/// A blank handle counts as a GPU too old for bf16. So the real library checks each bf16 descriptor,
+/// and then holds it as f16, which has the same size and stands for bf16 from there on.
+pub const HALF: i32 = 2;
+
+fn as_half(data_type: i32, set: impl Fn(i32) -> i32) -> i32 {
+    const BF16: i32 = 9;
+    match set(data_type) {
+        0 if data_type == BF16 => set(HALF),
+        status => status,
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cudnnSetTensorNdDescriptor(
+    tensor: usize,
+    data_type: i32,
+    axes: i32,
+    dims: usize,
+    strides: usize,
+) -> i32 {
+    as_half(data_type, |data_type| {
+        real!(cudnnSetTensorNdDescriptor(tensor, data_type, axes, dims, strides))
+    })
+}
+
+#[rustfmt::skip]
+#[unsafe(no_mangle)]
+extern "C" fn cudnnSetRNNDataDescriptor(
+    data: usize, data_type: i32, layout: i32, steps: i32, batch: i32, width: i32, lengths: usize, fill: usize,
+) -> i32 {
+    as_half(data_type, |data_type| {
+        real!(cudnnSetRNNDataDescriptor(data, data_type, layout, steps, batch, width, lengths, fill))
+    })
+}
+
+#[rustfmt::skip]
+#[unsafe(no_mangle)]
+extern "C" fn cudnnSetRNNDescriptor_v8(
+    rnn: usize, algorithm: i32, cell: i32, bias: i32, directions: i32, input_mode: i32, data_type: i32,
+    sum_type: i32, math: i32, inputs: i32, units: i32, width: i32, layers: i32, dropout: usize, flags: u32,
+) -> i32 {
+    as_half(data_type, |data_type| real!(cudnnSetRNNDescriptor_v8(
+        rnn, algorithm, cell, bias, directions, input_mode, data_type,
+        sum_type, math, inputs, units, width, layers, dropout, flags
+    )))
+}
