@@ -1,5 +1,6 @@
 //! packrnn's side of `benches/compare.py`: reads one job as JSON, and prints what it measured.
 
+mod exchange;
 mod layers;
 mod models;
 mod ragged;
@@ -47,6 +48,9 @@ fn random(shape: &[usize], rng: &mut Rng) -> Tensor {
 }
 
 fn main() -> Result<()> {
+    if std::env::args().any(|argument| argument == "exchange") {
+        return exchange::run();
+    }
     let request: Request = serde_json::from_reader(std::io::stdin().lock())?;
     rayon::ThreadPoolBuilder::new()
         .num_threads(request.threads)

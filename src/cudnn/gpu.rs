@@ -70,9 +70,12 @@ impl Gpu {
             return Ok(gpu);
         }
         super::libraries::load()?;
-        let count = driver::init()
-            .and_then(|()| driver::device::get_count())
-            .map_err(failed("looking for a GPU"))?;
+        let count = driver::init().and_then(|()| driver::device::get_count()).map_err(|error| {
+            Error::device(format!(
+                "the driver shows no GPU ({:?}); check nvidia-smi, or use the CPU",
+                error.0
+            ))
+        })?;
         if ordinal >= count as usize {
             return Err(Error::device(format!(
                 "there is no GPU {ordinal}: this machine shows {count}, numbered from 0"

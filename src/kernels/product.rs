@@ -15,6 +15,8 @@ const BLOCK_DEPTH: usize = 512;
 const BLOCK_FLOATS: usize = 32 * 1024;
 /// Rows of the left side that pass over one block of the right side.
 const BLOCK_ROWS: usize = 40 * TILE_ROWS;
+/// Rows or columns that repay a task's pass over the other side.
+const TASK_SIDE: usize = 64;
 /// Multiply-adds that repay waking a thread.
 const TASK_WORK: usize = 1 << 19;
 
@@ -48,7 +50,8 @@ pub(super) fn product_on(threads: usize, out: MatMut, start: Start, left: Mat, r
     assert_eq!((out.rows(), out.cols(), left.cols()), (rows, cols, right.depth()));
     let threads = useful_threads(threads, rows * cols * right.depth());
     // Every task reads the whole of the side that is not cut, so the longer one is cut.
-    let tasks = threads * (rows.max(cols) / (threads * BLOCK_ROWS)).clamp(1, 8);
+    let each = if threads == 1 { 1 } else { rows.max(cols) / (threads * TASK_SIDE) };
+    let tasks = threads * each.clamp(1, 8);
     let out = out.share();
     parallel::for_each(threads, tasks, |task| {
         let (rows, cols) = if rows >= cols {

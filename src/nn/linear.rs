@@ -43,8 +43,8 @@ impl Linear {
     /// As [`Module::load_weights`].
     pub fn from_weights(weights: &Weights) -> Result<Self> {
         let [outputs, inputs] = weights.matrix_shape("weight")?;
-        let mut layer = Self::new(inputs, outputs, &mut Rng::new(0))?;
-        layer.bias.take_if(|_| weights.get("bias").is_none());
+        let bias = weights.get("bias").map(|_| Param::unloaded(&[outputs])).transpose()?;
+        let mut layer = Self { weight: Param::unloaded(&[outputs, inputs])?, bias };
         layer.load_weights(weights).map(|()| layer)
     }
 

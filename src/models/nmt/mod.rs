@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::redraw;
 use super::stored::{Stored, check_matrix};
 use crate::autograd::{Attended, Memory, Score};
+use crate::embedding::EmbeddingConfig;
 use crate::error::{check_probability, check_size, ensure};
 use crate::rnn::RnnConfig;
 use crate::text::Vocabulary;
@@ -63,6 +64,10 @@ impl Default for NmtConfig {
 }
 
 impl NmtConfig {
+    fn embedding(&self, side: &Vocabulary) -> EmbeddingConfig {
+        Embedding::builder(side.size(), self.embedding_size).dropout(self.word_dropout)
+    }
+
     /// The encoder and the decoder.
     fn networks(&self) -> Result<[RnnConfig; 2]> {
         let &Self { cell, embedding_size, hidden_size, .. } = self;
@@ -127,14 +132,12 @@ impl Translator {
             "the embeddings and the output layer",
             &[source.size().max(target.size()), config.embedding_size.max(hidden)],
         )?;
-        let embedding = |side: &Vocabulary| {
-            Embedding::builder(side.size(), config.embedding_size).dropout(config.word_dropout)
-        };
+
         let mut model = Self {
             decoder: decoder.build(rng)?,
             encoder: encoder.build(rng)?,
-            source: embedding(source).build(rng)?,
-            target: embedding(target).build(rng)?,
+            source: config.embedding(source).build(rng)?,
+            target: config.embedding(target).build(rng)?,
             attention: Attention::new(config.attention, hidden, hidden, rng)?,
             combine: Linear::new(2 * hidden, hidden, rng)?.without_bias(),
             output: Linear::new(hidden, target.size(), rng)?,
@@ -247,12 +250,27 @@ impl Stored for Translator {
     }
 
     fn assemble(config: NmtConfig, vocabularies: &[Vocabulary], weights: &Weights) -> Result<Self> {
-        check_matrix(weights, "source.weight", [vocabularies[0].size(), config.embedding_size])?;
-        check_matrix(weights, "target.weight", [vocabularies[1].size(), config.embedding_size])?;
-        check_matrix(weights, "output.weight", [vocabularies[1].size(), config.hidden_size])?;
-        let [_, decoder] = config.networks()?;
-        decoder.build_from(&weights.under("decoder"))?;
-        let mut model = Self::new(config, &vocabularies[0], &vocabularies[1], &mut Rng::new(0))?;
+        let ([encoder, decoder], hidden) = (config.networks()?, config.hidden_size);
+        let embedding = |name: &str, side: &Vocabulary| {
+            let shape = [side.size(), config.embedding_size];
+            check_matrix(weights, name, shape)?;
+            config.embedding(side).build_from(Tensor::zeros(&shape)?)
+        };
+        let linear = |name: &str, shape| {
+            check_matrix(weights, &format!("{name}.weight"), shape)?;
+            Linear::from_weights(&weights.under(name))
+        };
+        let mut model = Self {
+            source: embedding("source.weight", &vocabularies[0])?,
+            target: embedding("target.weight", &vocabularies[1])?,
+            combine: linear("combine", [hidden, hidden.saturating_mul(2)])?,
+            output: linear("output", [vocabularies[1].size(), hidden])?,
+            encoder: encoder.build_from(&weights.under("encoder"))?,
+            decoder: decoder.build_from(&weights.under("decoder"))?,
+            attention: Attention::new(config.attention, hidden, hidden, &mut Rng::new(0))?,
+            vocabularies: [vocabularies[0].clone(), vocabularies[1].clone()],
+            config,
+        };
         model.load_weights(weights).map(|()| model)
     }
 }
