@@ -45,14 +45,18 @@ fn losses(folder: &Path) -> Outcome<packrnn::Tensor> {
     Ok(list(std::fs::read_to_string(folder.join("log.jsonl"))?.lines().map(loss)))
 }
 
-/// Five streams, and last batches of two sentences, give uneven shares and empty ones.
+/// Two or five streams, and last batches of two sentences, give uneven shares and empty ones.
 #[test]
 fn two_and_three_ranks_follow_one_process() -> Outcome {
     let stream = format!(
-        "{SMALL_LM} --preset zaremba-small --random-windows --activation-penalty 1 --temporal-penalty 1"
+        "{} --preset zaremba-small --random-windows --activation-penalty 1 --temporal-penalty 1",
+        SMALL_LM.replace("--batch-size 5", "--batch-size 2")
     );
     let sentences = format!("{SMALL_LM} --preset zaremba-small --context sentences --tied");
-    for train in [stream, sentences, format!("{SMALL_NMT} --dropout 0 --optimizer lazy-adam")] {
+    let uneven = stream.replace("--batch-size 2", "--batch-size 5");
+    for train in
+        [stream, uneven, sentences, format!("{SMALL_NMT} --dropout 0 --optimizer lazy-adam")]
+    {
         let (folder, train) = (texts(), format!("{train} --steps 20"));
         let weights =
             |name: &str| Weights::read(folder.path().join(name).join("model.safetensors"));

@@ -10,6 +10,7 @@ mod nmt;
 mod nmt_train;
 mod plots;
 mod progress;
+mod signals;
 mod training;
 
 use std::io::ErrorKind;

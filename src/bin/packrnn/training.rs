@@ -3,8 +3,7 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -14,10 +13,10 @@ use packrnn::text::{Vocabulary, WordVectors};
 use packrnn::train::Cluster;
 use packrnn::{Embedding, Module};
 use serde_json::Value;
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::flags::named;
 use crate::progress::{Progress, say};
+use crate::signals::Signals;
 
 /// What a shell reports for a program that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
@@ -180,18 +179,10 @@ impl Job<'_> {
                 .sum();
             say(format_args!("Training {count} weights into {}.", self.folder.display()));
         }
-        let stop = Arc::new(AtomicBool::new(false));
-        // The first signal asks for a save, and a second Ctrl-C does not wait for it.
-        signal_hook::flag::register_conditional_shutdown(SIGINT, INTERRUPTED.into(), stop.clone())?;
-        for signal in [SIGINT, SIGTERM] {
-            signal_hook::flag::register(signal, stop.clone())?;
-        }
-        let mut progress = Progress::new(&self.folder);
+        let (signals, mut progress) = (Signals::catch()?, Progress::new(&self.folder));
         let run = self.run.take().context("a job trains once")?;
-        let summary = train(model, run.stop_when(&stop).observe(|event| progress.show(event)));
-        // From here on a signal ends the program at once.
-        stop.store(true, std::sync::atomic::Ordering::Relaxed);
-        signal_hook::flag::register_conditional_default(SIGTERM, stop)?;
+        let summary =
+            train(model, run.stop_when(&signals.stop).observe(|event| progress.show(event)));
         if self.leads() {
             progress.finish();
         }
