@@ -29,7 +29,7 @@ struct Flags {
     /// cpu, cuda, cuda:N or auto.
     #[arg(long, default_value = "cpu")]
     device: String,
-    /// f32, or on a GPU tf32 or bf16.
+    /// f32, bf16, or on a GPU tf32.
     #[arg(long, default_value = "f32")]
     precision: String,
 }

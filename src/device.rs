@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::kernels::{EMULATE, Format};
 use crate::{Error, Result};
 
 #[cfg(feature = "cuda-unpinned")]
@@ -27,7 +28,9 @@ impl Gpu {
     }
 }
 
-/// The number format of a GPU's recurrent layers. Sums and stored weights are always f32.
+/// The number format of matrix products. Their sums and the stored weights are always f32.
+///
+/// On a CPU it applies to recurrent and linear layers, and on a GPU to recurrent layers only.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -35,9 +38,10 @@ pub enum Precision {
     /// Full single precision.
     #[default]
     F32,
-    /// f32 data, multiplied with 10 bits of mantissa on tensor cores.
+    /// f32 data, multiplied with 10 bits of mantissa on a GPU's tensor cores.
     Tf32,
-    /// Inputs, weights, states and outputs with 7 bits of mantissa.
+    /// Operands with 7 bits of mantissa. A CPU needs AVX-512 with its bf16 extension, as on Zen 4
+    /// or Sapphire Rapids. A GPU rounds the states and the outputs too.
     Bf16,
 }
 
@@ -77,21 +81,24 @@ impl Device {
         Self { automatic: true, ..device }
     }
 
-    /// The same device in another precision. An [automatic](Self::auto) one that is the CPU stays f32.
+    /// The same device in another precision. An [automatic](Self::auto) one that lacks it stays f32.
     ///
     /// # Errors
-    /// If this is the CPU by choice, whose kernels are f32 only.
+    /// If this is the CPU by choice, and it lacks the precision.
     pub fn with_precision(self, precision: Precision) -> Result<Self> {
-        match (&self.gpu, precision) {
-            (Some(_), _) | (_, Precision::F32) => Ok(Self { precision, ..self }),
-            _ if self.automatic => Ok(self),
-            _ => Err(Error::device(format!(
-                "the CPU's kernels have no {precision:?}; use f32, or a GPU"
-            ))),
-        }
+        let lack = match precision {
+            Precision::Tf32 if self.gpu.is_none() => "a CPU has no tf32; use f32, or a GPU".into(),
+            Precision::Bf16 if self.gpu.is_none() && !Format::Bf16.is_available() => format!(
+                "bf16 needs AVX-512 with its bf16 extension, which this CPU's `{}` kernels lack; \
+                 use f32, or set {EMULATE}=1 for the same rounding at less than f32's speed",
+                crate::instruction_set()?
+            ),
+            _ => return Ok(Self { precision, ..self }),
+        };
+        if self.automatic { Ok(self) } else { Err(Error::device(lack)) }
     }
 
-    /// The precision of the recurrent layers.
+    /// The precision of matrix products.
     pub fn precision(&self) -> Precision {
         self.precision
     }
@@ -111,6 +118,15 @@ impl Device {
 
     pub(crate) fn gpu(&self) -> Option<&Arc<Gpu>> {
         self.gpu.as_ref().map(|(_, gpu)| gpu)
+    }
+
+    /// That of the products that run on the host.
+    pub(crate) fn format(&self) -> Format {
+        if self.gpu.is_none() && self.precision == Precision::Bf16 {
+            Format::Bf16
+        } else {
+            Format::F32
+        }
     }
 
     pub(crate) fn is_automatic(&self) -> bool {
@@ -138,5 +154,11 @@ impl fmt::Display for Device {
             Some((ordinal, _)) => write!(f, "cuda:{ordinal}"),
             None => f.write_str("cpu"),
         }
+    }
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
     }
 }

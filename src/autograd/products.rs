@@ -2,7 +2,7 @@
 
 use super::broadcast::{common_shape, expand, sum_to};
 use super::{Operand, Tape, Var};
-use crate::kernels::{Mat, MatMut, Panels, Start, outer_product, parallel, product};
+use crate::kernels::{Format::F32, Mat, MatMut, Panels, Start, outer_product, parallel, product};
 use crate::packed::{Either, Form, Join, check_same_rows};
 use crate::tensor::with_axis;
 use crate::{Error, Result, Tensor};
@@ -76,18 +76,19 @@ impl Tape {
         };
         let (a, b, last) = (stretch(&sides[0])?, stretch(&sides[1])?, batch.len() + 1);
         let shape = with_axis(a.shape(), last, b.shape()[last]);
-        let output =
-            each_pair(&shape, &a, &b, |out, a, b| product(out, Start::Zero, a, &Panels::of(b)))?;
+        let output = each_pair(&shape, &a, &b, |out, a, b| {
+            product(out, Start::Zero, a, &Panels::of(b, F32))
+        })?;
         Ok(self.record(sides.iter().any(Var::wants_gradient), output, move |d, flow| {
             flow.add(sides[0].source, || {
                 let d_a = each_pair(a.shape(), &d, &b, |out, d, b| {
-                    product(out, Start::Zero, d, &Panels::of_transposed(b))
+                    product(out, Start::Zero, d, &Panels::of_transposed(b, F32))
                 })?;
                 sum_to(d_a, sides[0].shape())
             })?;
             flow.add(sides[1].source, || {
                 let d_b = each_pair(b.shape(), &a, &d, |out, a, d| {
-                    outer_product(out, Start::Zero, None, a, d)
+                    outer_product(out, Start::Zero, None, a, d, F32)
                 })?;
                 sum_to(d_b, sides[1].shape())
             })

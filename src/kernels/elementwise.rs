@@ -3,6 +3,7 @@
 use fearless_simd::prelude::*;
 
 use super::isa::Vector;
+use super::matrix::Piece;
 use super::{Mat, math, parallel};
 
 /// A function that has a vector form.
@@ -63,11 +64,14 @@ pub fn add_scaled(out: &mut [f32], factor: f32, x: &[f32]) {
 pub fn add_rows(sums: &mut [f32], matrix: Mat) {
     /// Rows that are added in one pass over the sums. Their cache misses overlap.
     const TOGETHER: usize = 16;
+    assert_eq!(sums.len(), matrix.cols());
     vectorized!(|simd| for first in (0..matrix.rows()).step_by(TOGETHER) {
+        let rows = matrix.row_block(first..matrix.rows().min(first + TOGETHER));
         for_spans!(simd, sums.len(), |span| {
             let mut sum = span.load(sums);
-            for row in first..matrix.rows().min(first + TOGETHER) {
-                sum += span.load(matrix.row(row));
+            for row in 0..rows.rows() {
+                // SAFETY: the rows are as long as the sums.
+                sum += unsafe { Piece::of(rows.row(row)).load(span) };
             }
             span.store(sums, sum)
         });

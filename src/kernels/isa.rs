@@ -81,6 +81,19 @@ pub fn instruction_set() -> Result<&'static str> {
     Isa::requested().map(|_| Isa::active().name())
 }
 
+/// The bytes in one core's L2 cache, or 1 MiB where the CPU does not say.
+pub fn l2_bytes() -> usize {
+    static KIB: LazyLock<u32> = LazyLock::new(|| {
+        #[cfg(target_arch = "x86_64")]
+        #[allow(unused_unsafe, reason = "newer compilers know that it is safe")]
+        // SAFETY: every x86-64 CPU has the instruction, and this leaf of it.
+        return unsafe { std::arch::x86_64::__cpuid(0x8000_0006) }.ecx >> 16;
+        #[cfg(not(target_arch = "x86_64"))]
+        0
+    });
+    if *KIB == 0 { 1 << 20 } else { *KIB as usize * 1024 }
+}
+
 /// Compiles `$body` once per instruction set and runs the active one, with `$simd` as its token.
 /// Only what is inlined into the body gets the instructions, hence the many `#[inline(always)]`.
 macro_rules! vectorized {
@@ -120,6 +133,12 @@ impl<S: Simd> Span<S> {
     #[inline(always)]
     pub fn splat(self, value: f32) -> Vector<S> {
         Vector::<S>::splat(self.simd, value)
+    }
+
+    /// The span that lies `offset` further on.
+    #[inline(always)]
+    pub fn after(self, offset: usize) -> Self {
+        Self { start: self.start + offset, ..self }
     }
 
     #[inline(always)]

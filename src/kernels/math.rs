@@ -8,8 +8,14 @@ use super::isa::Vector;
 const ROUNDER: f32 = 12_582_912.0;
 /// ln 2 in two parts. The first is 355/512, so its product with a small integer is exact.
 const LN_2: [f32; 2] = [355.0 / 512.0, (std::f64::consts::LN_2 - 355.0 / 512.0) as f32];
-/// Beyond this, tanh(x / 2) rounds to 1.
-const SATURATED: f32 = 18.5;
+/// Beyond this, tanh is within 3e-7 of 1.
+const SATURATED: f32 = 7.9;
+/// Up to there, `tanh(x) / x` is the ratio of these polynomials in `x²`, highest power first. They
+/// are a minimax fit by Lawson's reweighting, with a relative error of 6e-9 before rounding.
+const TANH_RATIO: [[f32; 5]; 2] = [
+    [1.548_963_6e-8, 2.206_694_4e-5, 3.581_643_3e-3, 0.134_528_59, 1.0],
+    [8.623_719_6e-7, 3.427_984_5e-4, 2.620_234e-2, 0.467_861_9, 1.0],
+];
 /// Smaller values are flushed, so that their products with weights are not subnormal either.
 const NEGLIGIBLE: f32 = 1e-30;
 
@@ -18,45 +24,35 @@ fn constant<S: Simd>(simd: S, value: f32) -> Vector<S> {
     Vector::<S>::splat(simd, value)
 }
 
-/// Unlike `max` and `min`, a comparison keeps NaN on every instruction set.
 #[inline(always)]
-fn clamp<S: Simd>(simd: S, x: Vector<S>, low: f32, high: f32) -> Vector<S> {
-    let x = x.simd_lt(low).select(constant(simd, low), x);
-    x.simd_gt(high).select(constant(simd, high), x)
-}
-
-/// `(2^n, e^r - 1)` where `x = n ln 2 + r`, for `x` from -87 to 88.
-#[inline(always)]
-fn reduce<S: Simd>(simd: S, x: Vector<S>) -> (Vector<S>, Vector<S>) {
-    let shifted = x.mul_add(std::f32::consts::LOG2_E, ROUNDER);
-    let n = shifted - ROUNDER;
-    let r = n.mul_add(-LN_2[1], n.mul_add(-LN_2[0], x));
-    // Taylor's series to the seventh power: with |r| <= 0.35 the rest is below 1e-8.
-    let mut series = constant(simd, 1.0 / 5040.0);
-    for coefficient in [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0] {
-        series = series.mul_add(r, coefficient);
+fn polynomial<S: Simd, const N: usize>(simd: S, x: Vector<S>, coefficients: [f32; N]) -> Vector<S> {
+    let mut sum = constant(simd, coefficients[0]);
+    for &coefficient in &coefficients[1..] {
+        sum = sum.mul_add(x, coefficient);
     }
-    (Vector::<S>::from_bits((shifted.to_bits() + 127) << 23), series * r)
+    sum
 }
 
 /// `e^x`, where results below 1e-37 are zero.
 #[inline(always)]
 pub fn exp<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
-    let (scale, rest) = reduce(simd, clamp(simd, x, -86.0, 88.0));
-    let y = x.simd_gt(88.0).select(constant(simd, f32::INFINITY), scale.mul_add(rest, scale));
+    // x = n ln 2 + r, and with |r| <= 0.35 Taylor's series for e^r - 1 leaves out less than 1e-8.
+    let shifted = x.mul_add(std::f32::consts::LOG2_E, ROUNDER);
+    let n = shifted - ROUNDER;
+    let r = n.mul_add(-LN_2[1], n.mul_add(-LN_2[0], x));
+    let taylor = [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0];
+    let scale = Vector::<S>::from_bits((shifted.to_bits() + 127) << 23);
+    let y = scale.mul_add(polynomial(simd, r, taylor) * r, scale);
+    let y = x.simd_gt(88.0).select(constant(simd, f32::INFINITY), y);
     x.simd_lt(-86.0).select(constant(simd, 0.0), y)
 }
 
 #[inline(always)]
-fn saturating_exp_m1<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
-    let (scale, rest) = reduce(simd, clamp(simd, x, -SATURATED, SATURATED));
-    scale.mul_add(rest, scale - 1.0)
-}
-
-#[inline(always)]
 pub fn tanh<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
-    let e = saturating_exp_m1(simd, x + x);
-    e / (e + 2.0)
+    // The small term keeps the square of a small number from being subnormal.
+    let square = x.mul_add(x, NEGLIGIBLE);
+    let y = x * polynomial(simd, square, TANH_RATIO[0]) / polynomial(simd, square, TANH_RATIO[1]);
+    square.simd_gt(SATURATED * SATURATED).select(constant(simd, 1.0).copysign(x), y)
 }
 
 /// The logistic function, accurate in relative terms far into its lower tail.
@@ -68,8 +64,7 @@ pub fn sigmoid<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
 /// The logistic function for gates. It closes to exactly 0, so products of gates are never subnormal.
 #[inline(always)]
 pub fn gate<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
-    let e = saturating_exp_m1(simd, x);
-    (e + 1.0) / (e + 2.0)
+    tanh(simd, x * 0.5).mul_add(0.5, 0.5)
 }
 
 #[inline(always)]

@@ -3,44 +3,69 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-/// Where a matrix lies. `stride >= cols`, so rows never overlap.
+use fearless_simd::Simd;
+
+use super::isa::{Span, Vector};
+
+/// Where rows start. Nothing says how many there are, or how long.
 #[derive(Clone, Copy)]
-struct Raw {
+pub struct Rows {
     first: *mut f32,
-    rows: usize,
-    cols: usize,
     stride: usize,
 }
 
-// SAFETY: only the views below reach the floats. `Mat` acts as `&[f32]` and `MatMut` as
-// `&mut [f32]`, and all access through `Shared` is unsafe.
-unsafe impl Send for Raw {}
+// SAFETY: only unsafe code reaches the floats. `Mat` acts as `&[f32]` and `MatMut` as `&mut [f32]`.
+unsafe impl Send for Rows {}
 // SAFETY: as above.
-unsafe impl Sync for Raw {}
+unsafe impl Sync for Rows {}
+
+impl Rows {
+    #[inline(always)]
+    pub fn at(self, row: usize, col: usize) -> *mut f32 {
+        self.first.wrapping_add(row * self.stride + col)
+    }
+
+    #[inline(always)]
+    pub fn from(self, row: usize, col: usize) -> Self {
+        Self { first: self.at(row, col), ..self }
+    }
+
+    /// Rows that start `stride` apart, from the same first one.
+    pub fn with_stride(self, stride: usize) -> Self {
+        Self { stride, ..self }
+    }
+}
+
+/// Where a matrix lies. Its rows never overlap.
+#[derive(Clone, Copy)]
+struct Raw {
+    starts: Rows,
+    rows: usize,
+    cols: usize,
+}
 
 impl Raw {
     #[inline]
     fn new(first: *mut f32, len: usize, rows: usize, cols: usize) -> Self {
         assert_eq!(rows.checked_mul(cols), Some(len));
-        Self { first, rows, cols, stride: cols }
+        Self { starts: Rows { first, stride: cols }, rows, cols }
     }
 
     #[inline]
     fn block(self, rows: Range<usize>, cols: Range<usize>) -> Self {
-        assert!(
-            rows.start <= rows.end
-                && rows.end <= self.rows
-                && cols.start <= cols.end
-                && cols.end <= self.cols
-        );
-        let first = self.first.wrapping_add(rows.start * self.stride + cols.start);
-        Self { first, rows: rows.len(), cols: cols.len(), stride: self.stride }
+        assert!(rows.start <= rows.end && rows.end <= self.rows);
+        assert!(cols.start <= cols.end && cols.end <= self.cols);
+        Self {
+            starts: self.starts.from(rows.start, cols.start),
+            rows: rows.len(),
+            cols: cols.len(),
+        }
     }
 
     #[inline]
     fn row(self, row: usize) -> *mut [f32] {
         assert!(row < self.rows);
-        std::ptr::slice_from_raw_parts_mut(self.first.wrapping_add(row * self.stride), self.cols)
+        std::ptr::slice_from_raw_parts_mut(self.starts.at(row, 0), self.cols)
     }
 }
 
@@ -85,10 +110,10 @@ impl<'a> Mat<'a> {
         self.block(0..self.rows(), cols)
     }
 
-    /// The first element and the row stride.
+    /// For reading only.
     #[inline]
-    pub(super) fn raw(self) -> (*const f32, usize) {
-        (self.0.first, self.0.stride)
+    pub(super) fn raw(self) -> Rows {
+        self.0.starts
     }
 }
 
@@ -161,8 +186,8 @@ impl<'a> MatMut<'a> {
     }
 
     #[inline]
-    pub(super) fn raw(&mut self) -> (*mut f32, usize) {
-        (self.0.first, self.0.stride)
+    pub(super) fn raw(&mut self) -> Rows {
+        self.0.starts
     }
 
     pub(super) fn share(self) -> Shared<'a> {
@@ -192,41 +217,47 @@ impl<'a> Shared<'a> {
     /// `cols` of one row.
     ///
     /// # Safety
-    /// As for [`Self::read`].
+    /// As for [`Self::write`] in the parts that are stored to, and [`Self::read`] in those loaded.
     #[inline(always)]
-    pub unsafe fn piece(self, row: usize, cols: &Range<usize>) -> &'a [f32] {
-        // SAFETY: the piece lies in the matrix, and nothing writes to it.
-        unsafe { &*self.0.block(row..row + 1, cols.clone()).row(0) }
+    pub unsafe fn piece(self, row: usize, cols: Range<usize>) -> Piece<'a> {
+        Piece(self.0.block(row..row + 1, cols).row(0), PhantomData)
+    }
+}
+
+/// Part of a row, for loops in which checking the bounds of each vector would cost as much as the
+/// arithmetic. Builds with debug assertions, and so the tests, do check them.
+#[derive(Clone, Copy)]
+pub struct Piece<'a>(*mut [f32], PhantomData<&'a [f32]>);
+
+impl<'a> Piece<'a> {
+    /// For loading only.
+    #[inline(always)]
+    pub fn of(values: &'a [f32]) -> Self {
+        Self(std::ptr::from_ref(values).cast_mut(), PhantomData)
     }
 
-    /// `cols` of one row.
-    ///
-    /// # Safety
-    /// As for [`Self::write`].
     #[inline(always)]
-    pub unsafe fn piece_mut(self, row: usize, cols: &Range<usize>) -> &'a mut [f32] {
-        // SAFETY: the piece lies in the matrix, and the caller has it to itself.
-        unsafe { &mut *self.0.block(row..row + 1, cols.clone()).row(0) }
+    fn part<S>(self, span: Span<S>) -> (*mut [f32], Span<S>) {
+        debug_assert!(span.start + span.len <= self.0.len());
+        let first = self.0.cast::<f32>().wrapping_add(span.start);
+        (std::ptr::slice_from_raw_parts_mut(first, span.len), Span { start: 0, ..span })
     }
 
-    /// `cols` of the first `count` blocks of `block` columns in one row. The other slices are empty.
-    ///
     /// # Safety
-    /// As for [`Self::write`], and `cols` must lie within a block.
+    /// The span must lie in the piece.
     #[inline(always)]
-    pub unsafe fn pieces<const N: usize>(
-        self,
-        row: usize,
-        count: usize,
-        block: usize,
-        cols: &Range<usize>,
-    ) -> [&'a mut [f32]; N] {
-        let mut pieces: [&mut [f32]; N] = [(); N].map(|()| Default::default());
-        for (index, piece) in pieces.iter_mut().enumerate().take(count) {
-            let cols = index * block + cols.start..index * block + cols.end;
-            // SAFETY: the blocks do not overlap, and the caller has these columns of each to itself.
-            *piece = unsafe { self.piece_mut(row, &cols) };
-        }
-        pieces
+    pub unsafe fn load<S: Simd>(self, span: Span<S>) -> Vector<S> {
+        let (values, span) = self.part(span);
+        // SAFETY: the caller's promise, and that of whoever made the piece.
+        span.load(unsafe { &*values })
+    }
+
+    /// # Safety
+    /// The span must lie in the piece, and the piece must not be for loading only.
+    #[inline(always)]
+    pub unsafe fn store<S: Simd>(self, span: Span<S>, vector: Vector<S>) {
+        let (values, span) = self.part(span);
+        // SAFETY: the caller's promise, and that of whoever made the piece.
+        span.store(unsafe { &mut *values }, vector)
     }
 }

@@ -7,11 +7,13 @@
 #[macro_use]
 mod isa;
 
+mod bf16;
 mod buffer;
 pub mod elementwise;
 mod mask;
 mod math;
 mod matrix;
+mod outer;
 mod panels;
 pub mod parallel;
 mod product;
@@ -23,10 +25,12 @@ mod tile;
 mod transpose;
 pub mod update;
 
+pub use bf16::{EMULATE, Format};
 pub use buffer::{Buffer, release_buffers};
 pub use isa::instruction_set;
 pub use mask::Mask;
 pub use matrix::{Mat, MatMut};
+pub use outer::outer_product;
 pub use panels::Panels;
-pub use product::{Start, outer_product, product};
+pub use product::{Start, product};
 pub use sheet::Sheet;

@@ -1,15 +1,18 @@
 //! The right-hand side of a product, laid out in the order that the register tile reads it.
 
+use super::bf16::{Format, pair_columns, pair_rows};
+use super::parallel::{self, even_parts};
 use super::tile::panel_width_of;
 use super::transpose::transpose;
-use super::{Buffer, Mat, MatMut, parallel};
+use super::{Buffer, Mat, MatMut, Sheet};
 
 /// A `depth` by `cols` matrix cut into panels one tile wide. Each panel is contiguous and
-/// row-major, and the last is padded with zeros.
+/// row-major, and the last is padded with zeros. In bf16 a row of a panel holds two of the matrix.
 pub struct Panels {
     values: Buffer,
     depth: usize,
     cols: usize,
+    format: Format,
 }
 
 /// The columns in a panel, with the active instruction set.
@@ -28,67 +31,77 @@ pub fn gate_columns(units: usize) -> usize {
 
 /// The fewest units whose interleaved `gates` fill whole panels.
 pub fn gate_grain(gates: usize) -> usize {
-    let fills = |units: &usize| (units * gates).is_multiple_of(panel_width());
-    (lanes()..).step_by(lanes()).find(fills).expect("a panel's worth of units does")
+    let (lanes, width) = (lanes(), panel_width());
+    let fills = |units: &usize| (units * gates).is_multiple_of(width);
+    (lanes..).step_by(lanes).find(fills).expect("a panel's worth of units does")
 }
 
 impl Panels {
-    pub fn of(matrix: Mat) -> Self {
-        let mut panels = Self::stale(matrix.rows(), matrix.cols());
-        let (depth, cols, width) = (matrix.rows(), matrix.cols(), panel_width());
+    pub fn of(matrix: Mat, format: Format) -> Self {
+        /// Rows that are read side by side: few enough for the hardware to prefetch each.
+        const TOGETHER: usize = 8;
+
+        let mut panels = Self::stale(matrix.rows(), matrix.cols(), format);
+        let (rows, cols, width) = (panels.rows(), matrix.cols(), panel_width());
         let count = cols.div_ceil(width);
-        let shared = MatMut::new(&mut panels.values, count, depth * width).share();
-        // Bands of rows keep the reads sequential, and the writes several cache lines long.
-        let band = parallel::CHUNK.div_ceil(cols.max(1)).max(16);
-        parallel::for_each(parallel::threads(), depth.div_ceil(band), |index| {
-            let rows = index * band..depth.min((index + 1) * band);
-            // SAFETY: each task has its own rows of every panel.
-            let mut target =
-                unsafe { shared.write(0..count, rows.start * width..rows.end * width) };
-            vectorized!(|simd| for panel in 0..count {
-                let width = panel_width_of(simd);
-                for (row, to) in rows.clone().zip(target.row(panel).chunks_exact_mut(width)) {
-                    let rest = &matrix.row(row)[panel * width..];
-                    if rest.len() >= width {
-                        to.copy_from_slice(&rest[..width]);
-                    } else {
-                        to.fill(0.0);
-                        to[..rest.len()].copy_from_slice(rest);
-                    }
-                }
-            });
-        });
-        panels
-    }
-
-    pub fn of_transposed(matrix: Mat) -> Self {
-        Self { cols: matrix.rows(), ..Self::of_gates(matrix, 1) }
-    }
-
-    /// The transpose of a matrix whose rows are `gates` blocks, with the blocks interleaved: a
-    /// vector of units of each gate in turn. Each gate is padded to [`gate_columns`].
-    pub fn of_gates(matrix: Mat, gates: usize) -> Self {
-        let (depth, units, width, lanes) =
-            (matrix.cols(), matrix.rows() / gates, panel_width(), lanes());
-        let mut panels = Self::stale(depth, gates * gate_columns(units));
-        let all = MatMut::new(&mut panels.values, panels.cols.div_ceil(width), depth * width);
-        parallel::for_rows(all, |index, panel| {
-            let vectors = MatMut::new(panel, depth, width).split_cols(width / lanes);
-            for (vector, mut target) in (index * width / lanes..).zip(vectors) {
-                let (first, gate) = ((vector / gates * lanes).min(units), vector % gates);
-                let count = lanes.min(units - first);
-                if count < lanes {
-                    target.fill(0.0);
-                }
-                let source = matrix.row_block(gate * units + first..gate * units + first + count);
-                transpose(target.block(0..depth, 0..count), source);
+        let shared = MatMut::new(&mut panels.values, count, rows * width).share();
+        let band = parallel::CHUNK.div_ceil(cols.max(1)).next_multiple_of(TOGETHER);
+        parallel::for_each(parallel::threads(), rows.div_ceil(band), |index| {
+            let mut pairs = Sheet::default();
+            for part in even_parts(band.min(rows - index * band), TOGETHER) {
+                let (start, end) = (index * band + part.start, index * band + part.end);
+                let source = if format == Format::Bf16 {
+                    pairs.resize(part.len(), cols);
+                    let both = matrix.row_block(2 * start..matrix.rows().min(2 * end));
+                    pair_rows(pairs.view_mut(), both);
+                    pairs.view()
+                } else {
+                    matrix.row_block(start..end)
+                };
+                // SAFETY: each task has its own rows of every panel.
+                deal(unsafe { shared.write(0..count, start * width..end * width) }, source);
             }
         });
         panels
     }
 
-    fn stale(depth: usize, cols: usize) -> Self {
-        Self { values: Buffer::stale(depth * cols.next_multiple_of(panel_width())), depth, cols }
+    pub fn of_transposed(matrix: Mat, format: Format) -> Self {
+        Self { cols: matrix.rows(), ..Self::of_gates(matrix, 1, format) }
+    }
+
+    /// The transpose of a matrix whose rows are `gates` blocks, with the blocks interleaved: a
+    /// vector of units of each gate in turn. Each gate is padded to [`gate_columns`].
+    pub fn of_gates(matrix: Mat, gates: usize, format: Format) -> Self {
+        let (units, width, lanes) = (matrix.rows() / gates, panel_width(), lanes());
+        let mut panels = Self::stale(matrix.cols(), gates * gate_columns(units), format);
+        let rows = panels.rows();
+        let all = MatMut::new(&mut panels.values, panels.cols.div_ceil(width), rows * width);
+        parallel::for_row_blocks(all, rows * width, |indices, mut block| {
+            let mut pairs = Sheet::default();
+            for (local, index) in indices.enumerate() {
+                let vectors = MatMut::new(block.row(local), rows, width).split_cols(width / lanes);
+                for (vector, mut target) in (index * width / lanes..).zip(vectors) {
+                    let (unit, gate) = ((vector / gates * lanes).min(units), vector % gates);
+                    let (first, count) = (gate * units + unit, lanes.min(units - unit));
+                    if count < lanes {
+                        target.fill(0.0);
+                    }
+                    let mut source = matrix.row_block(first..first + count);
+                    if format == Format::Bf16 {
+                        pairs.resize(count, rows);
+                        pair_columns(pairs.view_mut(), source, false);
+                        source = pairs.view();
+                    }
+                    transpose(target.block(0..rows, 0..count), source);
+                }
+            }
+        });
+        panels
+    }
+
+    fn stale(depth: usize, cols: usize, format: Format) -> Self {
+        let len = depth.div_ceil(format.per_float()) * cols.next_multiple_of(panel_width());
+        Self { values: Buffer::stale(len), depth, cols, format }
     }
 
     pub fn depth(&self) -> usize {
@@ -99,7 +112,32 @@ impl Panels {
         self.cols
     }
 
+    pub(super) fn format(&self) -> Format {
+        self.format
+    }
+
+    /// The rows of floats in each panel.
+    pub(super) fn rows(&self) -> usize {
+        self.depth.div_ceil(self.format.per_float())
+    }
+
     pub(super) fn values(&self) -> &[f32] {
         &self.values
     }
+}
+
+/// Deals the rows of `source` out to the panels, whose parts for them are the rows of `target`.
+fn deal(mut target: MatMut, source: Mat) {
+    vectorized!(|simd| for panel in 0..target.rows() {
+        let width = panel_width_of(simd);
+        for (row, to) in target.row(panel).chunks_exact_mut(width).enumerate() {
+            let rest = &source.row(row)[panel * width..];
+            if rest.len() >= width {
+                to.copy_from_slice(&rest[..width]);
+            } else {
+                to.fill(0.0);
+                to[..rest.len()].copy_from_slice(rest);
+            }
+        }
+    });
 }

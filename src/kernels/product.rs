@@ -1,16 +1,17 @@
 //! Matrix products: blocked for the caches, and split among threads by blocks of the output.
 
+use std::cell::RefCell;
 use std::ops::Range;
 
-use super::elementwise::add_rows;
+use super::bf16::{Format, pair_columns};
+use super::matrix::Rows;
 use super::panels::panel_width;
 use super::parallel::{self, even_parts, part};
 use super::tile::{Strip, TILE_ROWS, UNROLLED};
-use super::transpose::transpose;
-use super::{Buffer, Mat, MatMut, Panels};
+use super::{Mat, MatMut, Panels, Sheet};
 
 /// The depth of a block: a tile's rows of the left side then fill under half of a 32 KiB L1.
-const BLOCK_DEPTH: usize = 512;
+pub(super) const BLOCK_DEPTH: usize = 512;
 /// Floats of the right side that are reused from L2.
 const BLOCK_FLOATS: usize = 32 * 1024;
 /// Rows of the left side that pass over one block of the right side.
@@ -36,7 +37,7 @@ impl<'a> Start<'a> {
     }
 }
 
-fn useful_threads(threads: usize, work: usize) -> usize {
+pub(super) fn useful_threads(threads: usize, work: usize) -> usize {
     threads.min(work / TASK_WORK).max(1)
 }
 
@@ -49,20 +50,27 @@ pub(super) fn product_on(threads: usize, out: MatMut, start: Start, left: Mat, r
     let (rows, cols) = (left.rows(), right.cols());
     assert_eq!((out.rows(), out.cols(), left.cols()), (rows, cols, right.depth()));
     let threads = useful_threads(threads, rows * cols * right.depth());
-    // Every task reads the whole of the side that is not cut, so the longer one is cut.
-    let each = if threads == 1 { 1 } else { rows.max(cols) / (threads * TASK_SIDE) };
-    let tasks = threads * each.clamp(1, 8);
-    let out = out.share();
-    parallel::for_each(threads, tasks, |task| {
-        let (rows, cols) = if rows >= cols {
-            (part(rows, TILE_ROWS, tasks, task), 0..cols)
-        } else {
-            (0..rows, part(cols, panel_width(), tasks, task))
-        };
+    let ([down, across], out) = (grid(threads, rows, cols), out.share());
+    parallel::for_each(threads, down * across, |task| {
+        let rows = part(rows, TILE_ROWS, down, task / across);
+        let cols = part(cols, panel_width(), across, task % across);
         // SAFETY: the tasks' blocks do not overlap.
         let out = unsafe { out.write(rows.clone(), cols.clone()) };
         product_block(out, start, left.row_block(rows), right, 0, cols);
     });
+}
+
+/// The parts that the rows and the columns of a result are cut into. A task reads the whole of a
+/// side that is not cut, so the longer is cut first, and the other only if threads are left over.
+fn grid(threads: usize, rows: usize, cols: usize) -> [usize; 2] {
+    let most = rows.max(cols) / TASK_SIDE;
+    let long = match threads {
+        1 => 1,
+        _ if most >= threads => threads * (most / threads).min(8),
+        _ => (1..=most.max(2)).rfind(|&parts| threads.is_multiple_of(parts)).unwrap_or(1),
+    };
+    let short = threads.div_ceil(long);
+    if rows >= cols { [long, short] } else { [short, long] }
 }
 
 /// `out = start + left * right[first_row.., cols]`, on this thread. `cols` must start a panel.
@@ -74,103 +82,108 @@ pub(super) fn product_block(
     first_row: usize,
     cols: Range<usize>,
 ) {
-    if cols.is_empty() {
-        return;
-    }
-    let width = panel_width();
-    assert_eq!((out.rows(), out.cols()), (left.rows(), cols.len()));
-    assert!(
-        cols.start.is_multiple_of(width)
-            && cols.end <= right.cols()
-            && first_row + left.cols() <= right.depth()
-    );
-    let (out_first, out_stride) = out.raw();
-    let (left_first, left_stride) = left.raw();
-    let mut start = match start {
-        Start::Zero => None,
-        Start::Bias(bias) => Some((bias[cols.clone()].as_ptr(), 0)),
-        Start::Output => Some((out_first.cast_const(), out_stride)),
-    };
-    let panel_stride = right.depth() * width;
-    let panels = &right.values()[cols.start / width * panel_stride + first_row * width..];
-    // With no depth there is still the start to write.
-    for depths in even_parts(left.cols(), BLOCK_DEPTH).chain((left.cols() == 0).then_some(0..0)) {
-        let block_panels = (BLOCK_FLOATS / (depths.len().max(1) * width)).max(1);
-        for block_rows in even_parts(left.rows(), BLOCK_ROWS) {
-            for block in even_parts(cols.len().div_ceil(width), block_panels) {
-                let (col, end) = (block.start * width, cols.len().min(block.end * width));
-                let strips = even_parts(block_rows.len(), TILE_ROWS);
-                let first_fetcher = block_rows.len().div_ceil(TILE_ROWS).saturating_sub(UNROLLED);
-                for (index, rows) in strips.enumerate() {
-                    // The last strips of a block each prefetch a part of the next block.
-                    let fetch = |part: usize| {
-                        block.len() * panel_stride + part * (depths.len() / UNROLLED) * width
-                    };
-                    let row = block_rows.start + rows.start;
-                    let strip = Strip {
-                        out: (out_first.wrapping_add(row * out_stride + col), out_stride),
-                        start: start.map_or((std::ptr::null(), 0), |(first, stride)| {
-                            (first.wrapping_add(row * stride + col), stride)
-                        }),
-                        left: (
-                            left_first.wrapping_add(row * left_stride + depths.start),
-                            left_stride,
-                        ),
-                        right: (
-                            panels[block.start * panel_stride + depths.start * width..].as_ptr(),
-                            panel_stride,
-                        ),
-                        depth: depths.len(),
-                        ahead: index.checked_sub(first_fetcher).map_or(0, fetch),
-                    };
-                    // SAFETY: the assertions above put these rows, columns and depths within each
-                    // operand, and `out` is borrowed exclusively.
-                    vectorized!(|simd| unsafe { strip.run(simd, rows.len(), end - col) });
-                }
-            }
+    thread_local!(static PAIRS: RefCell<Sheet> = RefCell::default());
+
+    assert!(out.rows() == left.rows() && first_row + left.cols() <= right.depth());
+    for rows in even_parts(left.rows(), BLOCK_ROWS) {
+        let out = out.reborrow().block(rows.clone(), 0..cols.len());
+        let left = left.row_block(rows);
+        match right.format() {
+            Format::F32 => multiply(out, start, &left, right, first_row, cols.clone()),
+            Format::Bf16 => PAIRS.with_borrow_mut(|pairs| {
+                pairs.resize(left.rows(), (first_row % 2 + left.cols()).div_ceil(2));
+                pair_columns(pairs.view_mut(), left, first_row % 2 == 1);
+                multiply(out, start, &pairs.view(), right, first_row / 2, cols.clone());
+            }),
         }
-        start = Some((out_first.cast_const(), out_stride));
     }
 }
 
-/// `out = start + transpose(left) * right`, and `sums +=` the sum of `left`'s rows: the gradients of
-/// a weight and its bias, from those of the outputs (`left`) and from the inputs (`right`).
-pub fn outer_product(out: MatMut, start: Start, sums: Option<&mut [f32]>, left: Mat, right: Mat) {
-    /// Rows of `right` that are laid out at a time, which bounds the workspace.
-    const SLAB: usize = 4 * BLOCK_DEPTH;
-    /// Rows of `out` in a task, whose part of `left` is transposed into L2.
-    const BAND: usize = 16 * TILE_ROWS;
+/// The left side of a product, as the tile reads it.
+///
+/// # Safety
+/// Each strip must hold its rows, of [`Self::size`]'s depth.
+pub(super) unsafe trait Left<const STEP: usize> {
+    /// The rows and the depth.
+    fn size(&self) -> (usize, usize);
 
-    let (rows, cols) = (left.cols(), right.cols());
-    assert_eq!((out.rows(), out.cols(), left.rows()), (rows, cols, right.rows()));
-    if left.rows() == 0 {
-        return product(out, start, Mat::new(&[], rows, 0), &Panels::of(right));
+    /// Strip number `index` of the rows' [`even_parts`], which starts at `row`.
+    fn strip(&self, index: usize, row: usize) -> Rows;
+}
+
+// SAFETY: these are the matrix's own rows.
+unsafe impl Left<1> for Mat<'_> {
+    fn size(&self) -> (usize, usize) {
+        (self.rows(), self.cols())
     }
-    let (out, sums) = (out.share(), sums.map(|sums| MatMut::new(sums, 1, rows).share()));
-    for slab in even_parts(left.rows(), SLAB) {
-        let panels = Panels::of(right.row_block(slab.clone()));
-        let threads = useful_threads(parallel::threads(), rows * cols * slab.len());
-        let tasks = rows.div_ceil(BAND).next_multiple_of(threads);
-        parallel::for_each(threads, tasks, |task| {
-            let band = part(rows, TILE_ROWS, tasks, task);
-            let mut scratch = Buffer::stale(band.len() * BLOCK_DEPTH.min(slab.len()));
-            for depths in even_parts(slab.len(), BLOCK_DEPTH) {
-                let block = left.row_block(slab.clone()).block(depths.clone(), band.clone());
-                if let Some(sums) = sums {
-                    // SAFETY: each task has its own band.
-                    add_rows(unsafe { sums.write(0..1, band.clone()) }.row(0), block);
-                }
-                let mut turned = MatMut::new(
-                    &mut scratch[..band.len() * depths.len()],
-                    band.len(),
-                    depths.len(),
-                );
-                transpose(turned.reborrow(), block);
-                // SAFETY: each task has its own band.
-                let out = unsafe { out.write(band.clone(), 0..cols) };
-                let start = if slab.start + depths.start == 0 { start } else { Start::Output };
-                product_block(out, start, turned.view(), &panels, depths.start, 0..cols);
+
+    fn strip(&self, _: usize, row: usize) -> Rows {
+        self.raw().from(row, 0)
+    }
+}
+
+/// As [`product_block`], where `left` is in the panels' format and `first_row` counts their rows.
+pub(super) fn multiply<const STEP: usize>(
+    mut out: MatMut,
+    start: Start,
+    left: &impl Left<STEP>,
+    right: &Panels,
+    first_row: usize,
+    cols: Range<usize>,
+) {
+    if cols.is_empty() {
+        return;
+    }
+    let (width, (height, depth)) = (panel_width(), left.size());
+    assert_eq!((out.rows(), out.cols()), (height, cols.len()));
+    assert!(cols.start.is_multiple_of(width) && cols.end <= right.cols());
+    assert!(first_row + depth <= right.rows());
+    let (out, panel_stride) = (out.raw(), right.rows() * width);
+    let panels = &right.values()[cols.start / width * panel_stride + first_row * width..];
+    let mut start = match start {
+        Start::Zero => None,
+        Start::Bias(bias) => {
+            Some(Mat::new(&bias[cols.clone()], 1, cols.len()).raw().with_stride(0))
+        }
+        Start::Output => Some(out),
+    };
+    let first_fetcher = height.div_ceil(TILE_ROWS).saturating_sub(UNROLLED);
+    // With no depth there is still the start to write.
+    for depths in even_parts(depth, BLOCK_DEPTH).chain((depth == 0).then_some(0..0)) {
+        let block_panels = (BLOCK_FLOATS / (depths.len().max(1) * width)).max(1);
+        for block in even_parts(cols.len().div_ceil(width), block_panels) {
+            let (col, end) = (block.start * width, cols.len().min(block.end * width));
+            // The last strips of a block each prefetch a part of the next block.
+            let fetch =
+                |part| block.len() * panel_stride + part * (depths.len() / UNROLLED) * width;
+            for (index, rows) in even_parts(height, TILE_ROWS).enumerate() {
+                let strip = Strip::<STEP> {
+                    out: out.from(rows.start, col),
+                    start: start.map(|start| start.from(rows.start, col)),
+                    left: left.strip(index, rows.start).from(0, STEP * depths.start),
+                    panel: panels[block.start * panel_stride + depths.start * width..].as_ptr(),
+                    panel_stride,
+                    depth: depths.len(),
+                    ahead: index.checked_sub(first_fetcher).map_or(0, fetch),
+                };
+                // SAFETY: the assertions above put these rows, columns and depths within each
+                // operand, and `out` is borrowed exclusively.
+                unsafe { strip.run(right.format(), rows.len(), end - col) };
             }
-        });
+        }
+        start = Some(out);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_thread_gets_a_block() {
+        for threads in 1..=64 {
+            for (rows, cols) in [(400, 800), (20, 2600), (7000, 128), (100, 100)] {
+                let [down, across] = super::grid(threads, rows, cols);
+                assert!((down * across).is_multiple_of(threads), "{threads}, {rows}, {cols}");
+            }
+        }
     }
 }

@@ -1,8 +1,13 @@
 //! The register tile: the inner loop of every matrix product.
 
+use std::marker::PhantomData;
+
 use fearless_simd::prelude::*;
 
-use super::isa::{Vector, lanes};
+use super::Mat;
+use super::bf16::{self, EmulatedPairs, Format};
+use super::isa::{Isa, Vector, lanes};
+use super::matrix::Rows;
 
 /// The rows of a full tile.
 pub const TILE_ROWS: usize = 6;
@@ -10,6 +15,8 @@ pub const TILE_ROWS: usize = 6;
 pub const UNROLLED: usize = 4;
 /// The columns of the widest panel of any instruction set.
 const WIDEST_PANEL: usize = 64;
+/// Floats in a cache line.
+const LINE: usize = 16;
 
 /// Vectors across a panel: 24 sums fit in the 32 registers of AVX-512 and NEON, and 12 in 16.
 const fn panel_vectors<S: Simd>() -> usize {
@@ -21,167 +28,201 @@ pub fn panel_width_of<S: Simd>(_: S) -> usize {
     panel_vectors::<S>() * lanes::<S>()
 }
 
-/// The operands of `out = start + left * right` for a few rows. Each is a pointer and a stride:
-/// between rows, or for `right` between panels.
+/// The one operation of a tile.
+pub trait Arithmetic<S: Simd> {
+    /// `left * right + sum`.
+    ///
+    /// # Safety
+    /// The CPU must have any instruction that the implementation names.
+    unsafe fn multiply_add(operands: [Vector<S>; 3]) -> Vector<S>;
+}
+
+struct Floats;
+
+impl<S: Simd> Arithmetic<S> for Floats {
+    #[inline(always)]
+    unsafe fn multiply_add([left, right, sum]: [Vector<S>; 3]) -> Vector<S> {
+        left.mul_add(right, sum)
+    }
+}
+
+/// The operands of `out = start + left * right` for a few rows, where `right` is some panels. The
+/// floats of a row of `left` lie `STEP` apart.
 #[derive(Clone, Copy)]
-pub struct Strip {
-    pub out: (*mut f32, usize),
-    /// Null for zeros.
-    pub start: (*const f32, usize),
-    pub left: (*const f32, usize),
-    pub right: (*const f32, usize),
+pub struct Strip<const STEP: usize> {
+    pub out: Rows,
+    pub start: Option<Rows>,
+    pub left: Rows,
+    pub panel: *const f32,
+    pub panel_stride: usize,
     pub depth: usize,
     /// How far past each panel lies what to prefetch meanwhile: `1 / UNROLLED` as much as is read.
     pub ahead: usize,
 }
 
-impl Strip {
+impl<const STEP: usize> Strip<STEP> {
     /// Computes `rows` by `cols` results, for up to [`TILE_ROWS`] rows.
     ///
     /// # Safety
-    /// `out` and any `start` must hold `rows` by `cols` floats, `left` `rows` by `depth`, and
-    /// `right` `depth` rows of each panel that `cols` reaches. Only `start` may overlap `out`.
+    /// `out` and any `start` must hold `rows` by `cols` floats, `left` `rows` by `depth`, and each
+    /// panel that `cols` reaches `depth` rows. Only `start` may overlap `out`.
+    pub unsafe fn run(self, format: Format, rows: usize, cols: usize) {
+        // SAFETY: the caller's promise, passed on. The native instruction is there if it is used.
+        unsafe {
+            match (format, Isa::active()) {
+                (Format::F32, _) => vectorized!(|simd| self.with::<_, Floats>(simd, rows, cols)),
+                #[cfg(target_arch = "x86_64")]
+                (_, Isa::Avx512(simd)) if bf16::is_native() => {
+                    self.with::<_, bf16::NativePairs>(simd, rows, cols)
+                }
+                _ => vectorized!(|simd| self.with::<_, EmulatedPairs>(simd, rows, cols)),
+            }
+        }
+    }
+
     #[inline(always)]
-    pub unsafe fn run<S: Simd>(self, simd: S, rows: usize, cols: usize) {
+    unsafe fn with<S: Simd, A: Arithmetic<S>>(self, simd: S, rows: usize, cols: usize) {
         // SAFETY: the caller's promise, passed on. Few rows take several panels at once, so that
         // enough sums are in flight to hide the latency of a multiply-add.
         unsafe {
             match rows {
-                1 => self.across::<S, 1, 8>(simd, cols),
-                2 => self.across::<S, 2, 4>(simd, cols),
-                3 => self.across::<S, 3, 0>(simd, cols),
-                4 => self.across::<S, 4, 0>(simd, cols),
-                5 => self.across::<S, 5, 0>(simd, cols),
-                _ => self.across::<S, TILE_ROWS, 0>(simd, cols),
+                1 => Tiles::<S, A, 1, STEP>(self, simd, PhantomData).across::<8>(cols),
+                2 => Tiles::<S, A, 2, STEP>(self, simd, PhantomData).across::<4>(cols),
+                3 => Tiles::<S, A, 3, STEP>(self, simd, PhantomData).across::<0>(cols),
+                4 => Tiles::<S, A, 4, STEP>(self, simd, PhantomData).across::<0>(cols),
+                5 => Tiles::<S, A, 5, STEP>(self, simd, PhantomData).across::<0>(cols),
+                _ => Tiles::<S, A, TILE_ROWS, STEP>(self, simd, PhantomData).across::<0>(cols),
             }
         }
     }
+}
 
+/// A strip of `ROWS` rows. Every method is unsafe as [`Strip::run`] is.
+struct Tiles<S, A, const ROWS: usize, const STEP: usize>(Strip<STEP>, S, PhantomData<A>);
+
+impl<S: Simd, A: Arithmetic<S>, const ROWS: usize, const STEP: usize> Tiles<S, A, ROWS, STEP> {
     /// Covers the columns with tiles of `WIDE` vectors, if not 0, then of one panel, then with an edge.
     #[inline(always)]
-    unsafe fn across<S: Simd, const ROWS: usize, const WIDE: usize>(
-        mut self,
-        simd: S,
-        mut cols: usize,
-    ) {
+    unsafe fn across<const WIDE: usize>(mut self, mut cols: usize) {
+        let lanes = lanes::<S>();
         // SAFETY: each tile lies within the `cols` that remain, and starts a panel.
         unsafe {
-            while WIDE > 0 && cols >= WIDE * lanes::<S>() {
-                self.tile::<S, ROWS, WIDE>(simd);
-                self.advance::<S>(WIDE);
-                cols -= WIDE * lanes::<S>();
+            while WIDE > 0 && cols >= WIDE * lanes {
+                self.tile::<WIDE>();
+                cols -= self.advance(WIDE);
             }
-            while cols >= panel_width_of(simd) {
-                self.panel::<S, ROWS>(simd, panel_vectors::<S>());
-                self.advance::<S>(panel_vectors::<S>());
-                cols -= panel_width_of(simd);
+            while cols >= panel_vectors::<S>() * lanes {
+                self.panel(panel_vectors::<S>());
+                cols -= self.advance(panel_vectors::<S>());
             }
             match cols {
                 0 => {}
-                _ if cols.is_multiple_of(lanes::<S>()) => {
-                    self.panel::<S, ROWS>(simd, cols / lanes::<S>())
-                }
-                _ => self.edge::<S, ROWS>(simd, cols),
+                _ if cols.is_multiple_of(lanes) => self.panel(cols / lanes),
+                _ => self.edge(cols),
             }
         }
     }
 
+    /// Returns the columns that it passed.
     #[inline(always)]
-    fn advance<S: Simd>(&mut self, vectors: usize) {
-        self.out.0 = self.out.0.wrapping_add(vectors * lanes::<S>());
-        if !self.start.0.is_null() {
-            self.start.0 = self.start.0.wrapping_add(vectors * lanes::<S>());
-        }
-        self.right.0 = self.right.0.wrapping_add(vectors / panel_vectors::<S>() * self.right.1);
+    fn advance(&mut self, vectors: usize) -> usize {
+        let (strip, cols) = (&mut self.0, vectors * lanes::<S>());
+        strip.out = strip.out.from(0, cols);
+        strip.start = strip.start.map(|start| start.from(0, cols));
+        strip.panel = strip.panel.wrapping_add(vectors / panel_vectors::<S>() * strip.panel_stride);
+        cols
     }
 
     /// A tile whose last vector overhangs the output goes through a copy.
     #[inline(never)]
-    unsafe fn edge<S: Simd, const ROWS: usize>(self, simd: S, cols: usize) {
-        let mut copy = [[0.0; WIDEST_PANEL]; ROWS];
-        let first: *mut f32 = copy.as_mut_ptr().cast();
-        let padded = Self { out: (first, WIDEST_PANEL), start: (first, WIDEST_PANEL), ..self };
+    unsafe fn edge(mut self, cols: usize) {
+        let (Strip { out, start, .. }, mut floats) = (self.0, [[0.0; WIDEST_PANEL]; ROWS]);
+        let copy = super::MatMut::new(floats.as_flattened_mut(), ROWS, WIDEST_PANEL).raw();
+        (self.0.out, self.0.start) = (copy, Some(copy));
         // SAFETY: `cols` floats of each row are the caller's, and the copy and the panel are whole.
         unsafe {
-            for row in (0..ROWS).filter(|_| !self.start.0.is_null()) {
-                first
-                    .add(row * WIDEST_PANEL)
-                    .copy_from_nonoverlapping(self.start.0.add(row * self.start.1), cols);
+            if let Some(start) = start {
+                (0..ROWS).for_each(|row| copy.at(row, 0).copy_from(start.at(row, 0), cols));
             }
-            padded.panel::<S, ROWS>(simd, cols.div_ceil(lanes::<S>()));
-            for row in 0..ROWS {
-                self.out
-                    .0
-                    .add(row * self.out.1)
-                    .copy_from_nonoverlapping(first.add(row * WIDEST_PANEL), cols);
-            }
+            self.panel(cols.div_ceil(lanes::<S>()));
+            (0..ROWS).for_each(|row| out.at(row, 0).copy_from(copy.at(row, 0), cols));
         }
     }
 
     /// The first `vectors` of one panel.
     #[inline(always)]
-    unsafe fn panel<S: Simd, const ROWS: usize>(&self, simd: S, vectors: usize) {
+    unsafe fn panel(&self, vectors: usize) {
         // SAFETY: the caller's promise, passed on.
         unsafe {
-            match vectors.min(panel_vectors::<S>()) {
-                1 => self.tile::<S, ROWS, 1>(simd),
-                2 => self.tile::<S, ROWS, 2>(simd),
-                3 => self.tile::<S, ROWS, 3>(simd),
-                _ => self.tile::<S, ROWS, 4>(simd),
+            match vectors {
+                1 => self.tile::<1>(),
+                _ if const { panel_vectors::<S>() == 2 } => self.tile::<2>(),
+                2 => self.tile::<2>(),
+                3 => self.tile::<3>(),
+                _ => self.tile::<4>(),
             }
         }
     }
 
     /// Each tile is a function of its own, so that nothing else competes for its registers.
     #[inline(never)]
-    unsafe fn tile<S: Simd, const ROWS: usize, const VECTORS: usize>(&self, simd: S) {
-        simd.vectorize(
+    unsafe fn tile<const VECTORS: usize>(&self) {
+        self.1.vectorize(
             #[inline(always)]
             // SAFETY: the caller's promise, passed on.
-            || unsafe { self.multiply::<S, ROWS, VECTORS>(simd) },
+            || unsafe { self.multiply::<VECTORS>() },
         );
     }
 
     /// Every result is one chain of multiply-adds from its start, whatever the tile's shape.
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "the indices also address memory")]
-    unsafe fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize>(self, simd: S) {
+    unsafe fn multiply<const VECTORS: usize>(&self) {
+        let (Strip { out, start, left, panel, panel_stride, depth, ahead }, simd) =
+            (self.0, self.1);
         let (lanes, per_panel) = (lanes::<S>(), panel_vectors::<S>());
         let zero = Vector::<S>::splat(simd, 0.0);
         let mut sums = [[zero; VECTORS]; ROWS];
+        // Unrelated pointers share one index. Related ones would be derived again in every turn.
+        let left: [_; ROWS] = std::hint::black_box(std::array::from_fn(|row| left.at(row, 0)));
         // SAFETY: the caller vouches for `ROWS` rows and `VECTORS` whole vectors of each operand.
         unsafe {
-            if !self.start.0.is_null() {
+            if let Some(start) = start {
                 for row in 0..ROWS {
                     for v in 0..VECTORS {
-                        sums[row][v] = load(simd, self.start.0.add(row * self.start.1 + v * lanes));
+                        sums[row][v] = load(simd, start.at(row, v * lanes));
                     }
                 }
             }
             // The next tile's results, which it may read before anything else.
             for row in 0..ROWS {
-                for line in (VECTORS * lanes..2 * VECTORS * lanes).step_by(16) {
-                    prefetch(self.out.0.wrapping_add(row * self.out.1 + line));
+                for line in (VECTORS * lanes..2 * VECTORS * lanes).step_by(LINE) {
+                    prefetch(out.at(row, line));
                 }
             }
-            for turn in 0..self.depth / UNROLLED {
+            for turn in 0..depth / UNROLLED {
                 // A turn reads `UNROLLED` rows of a panel, and asks for one row's worth.
-                for line in (0..per_panel * lanes).step_by(16) {
-                    prefetch(
-                        self.right.0.wrapping_add(self.ahead + turn * per_panel * lanes + line),
-                    );
+                for line in (0..per_panel * lanes).step_by(LINE) {
+                    prefetch(panel.wrapping_add(ahead + turn * per_panel * lanes + line));
                 }
                 for k in 0..UNROLLED {
-                    self.add_products(simd, &mut sums, turn * UNROLLED + k);
+                    Self::add_products(
+                        simd,
+                        &mut sums,
+                        left,
+                        panel,
+                        panel_stride,
+                        turn * UNROLLED + k,
+                    );
                 }
             }
-            for k in self.depth - self.depth % UNROLLED..self.depth {
-                self.add_products(simd, &mut sums, k);
+            for k in depth - depth % UNROLLED..depth {
+                Self::add_products(simd, &mut sums, left, panel, panel_stride, k);
             }
             for row in 0..ROWS {
                 for v in 0..VECTORS {
-                    let out = self.out.0.add(row * self.out.1 + v * lanes);
-                    out.copy_from_nonoverlapping(sums[row][v].as_slice().as_ptr(), lanes);
+                    let sum = sums[row][v].as_slice().as_ptr();
+                    out.at(row, v * lanes).copy_from_nonoverlapping(sum, lanes);
                 }
             }
         }
@@ -190,10 +231,12 @@ impl Strip {
     /// Adds column `k` of the left side times row `k` of the right.
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "the indices also address memory")]
-    unsafe fn add_products<S: Simd, const ROWS: usize, const VECTORS: usize>(
-        &self,
+    unsafe fn add_products<const VECTORS: usize>(
         simd: S,
         sums: &mut [[Vector<S>; VECTORS]; ROWS],
+        left: [*mut f32; ROWS],
+        panel: *const f32,
+        panel_stride: usize,
         k: usize,
     ) {
         let (lanes, per_panel) = (lanes::<S>(), panel_vectors::<S>());
@@ -201,13 +244,13 @@ impl Strip {
         // SAFETY: `k` is below the depth that the caller vouches for.
         unsafe {
             for v in 0..VECTORS {
-                let panel = self.right.0.add(v / per_panel * self.right.1);
+                let panel = panel.add(v / per_panel * panel_stride);
                 right[v] = load(simd, panel.add((k * per_panel + v % per_panel) * lanes));
             }
             for row in 0..ROWS {
-                let left = Vector::<S>::splat(simd, *self.left.0.add(row * self.left.1 + k));
+                let left = Vector::<S>::splat(simd, *left[row].add(k * STEP));
                 for v in 0..VECTORS {
-                    sums[row][v] = left.mul_add(right[v], sums[row][v]);
+                    sums[row][v] = A::multiply_add([left, right[v], sums[row][v]]);
                 }
             }
         }
@@ -232,5 +275,12 @@ pub fn prefetch(address: *const f32) {
     // SAFETY: a prefetch reads nothing, so any address will do.
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast())
+    }
+}
+
+#[inline]
+pub fn prefetch_rows(matrix: Mat) {
+    for row in 0..matrix.rows() {
+        matrix.row(row).iter().step_by(LINE).for_each(|first| prefetch(first));
     }
 }

@@ -3,6 +3,7 @@
 use fearless_simd::f32x4;
 use fearless_simd::prelude::*;
 
+use super::matrix::Rows;
 use super::{Mat, MatMut};
 
 /// Source rows handled together: one cache line of each target row.
@@ -12,20 +13,12 @@ pub fn transpose(mut target: MatMut, source: Mat) {
     let (rows, cols) = (source.rows(), source.cols());
     assert_eq!((target.rows(), target.cols()), (cols, rows));
     let (whole_rows, whole_cols) = (rows - rows % 4, cols - cols % 4);
-    let ((from, from_stride), (to, to_stride)) = (source.raw(), target.raw());
+    let (from, to) = (source.raw(), target.raw());
     vectorized!(|simd| for band in (0..whole_rows).step_by(BAND) {
         for col in (0..whole_cols).step_by(4) {
             for row in (band..whole_rows.min(band + BAND)).step_by(4) {
                 // SAFETY: the square at (row, col) lies in the source, and its mirror image in the target.
-                unsafe {
-                    square(
-                        simd,
-                        to.add(col * to_stride + row),
-                        to_stride,
-                        from.add(row * from_stride + col),
-                        from_stride,
-                    )
-                }
+                unsafe { square(simd, to.from(col, row), from.from(row, col)) }
             }
         }
     });
@@ -38,25 +31,19 @@ pub fn transpose(mut target: MatMut, source: Mat) {
 }
 
 /// # Safety
-/// Both pointers must lead to four rows of four floats, at their strides.
+/// Both must lead to four rows of four floats.
 #[inline(always)]
-unsafe fn square<S: Simd>(
-    simd: S,
-    to: *mut f32,
-    to_stride: usize,
-    from: *const f32,
-    from_stride: usize,
-) {
+unsafe fn square<S: Simd>(simd: S, to: Rows, from: Rows) {
     let mut rows = [f32x4::splat(simd, 0.0); 4];
     for (index, row) in rows.iter_mut().enumerate() {
         // SAFETY: the caller vouches for the row.
-        *row = f32x4::load_array(simd, unsafe { *from.add(index * from_stride).cast() });
+        *row = f32x4::load_array(simd, unsafe { *from.at(index, 0).cast() });
     }
     let ((even_low, even_high), (odd_low, odd_high)) =
         (rows[0].interleave(rows[2]), rows[1].interleave(rows[3]));
     let ((a, b), (c, d)) = (even_low.interleave(odd_low), even_high.interleave(odd_high));
     for (index, column) in [a, b, c, d].into_iter().enumerate() {
         // SAFETY: the caller vouches for the row.
-        unsafe { *to.add(index * to_stride).cast() = column.to_array() };
+        unsafe { *to.at(index, 0).cast() = column.to_array() };
     }
 }

@@ -180,22 +180,24 @@ impl Param {
 
     /// The matrix as the right side of a product.
     pub(crate) fn panels(&self) -> Result<&Panels> {
-        cached(&self.copies.plain, || Ok(Panels::of(self.value.matrix(1)?)))
+        cached(&self.copies.plain, || Ok(Panels::of(self.value.matrix(1)?, self.device.format())))
     }
 
     /// The matrix's transpose as the right side of a product.
     pub(crate) fn transposed_panels(&self) -> Result<&Panels> {
-        cached(&self.copies.transposed, || Ok(Panels::of_transposed(self.value.matrix(1)?)))
+        cached(&self.copies.transposed, || {
+            Ok(Panels::of_transposed(self.value.matrix(1)?, self.device.format()))
+        })
     }
 
     /// The transpose of a recurrent matrix: its joint gates interleaved, and then any other gate.
     pub(crate) fn gate_panels(&self, cell: Cell) -> Result<&(Panels, Option<Panels>)> {
         cached(&self.copies.gates, || {
-            let matrix = self.value.matrix(1)?;
+            let (matrix, format) = (self.value.matrix(1)?, self.device.format());
             let joint = matrix.rows() / cell.gates() * cell.joint_gates();
             let rest = matrix.row_block(joint..matrix.rows());
-            let rest = (rest.rows() > 0).then(|| Panels::of_gates(rest, 1));
-            Ok((Panels::of_gates(matrix.row_block(0..joint), cell.joint_gates()), rest))
+            let rest = (rest.rows() > 0).then(|| Panels::of_gates(rest, 1, format));
+            Ok((Panels::of_gates(matrix.row_block(0..joint), cell.joint_gates(), format), rest))
         })
     }
 }

@@ -21,7 +21,7 @@ pub trait Module {
         self.params_mut().into_iter().for_each(|(_, param)| param.frozen = frozen);
     }
 
-    /// Chooses where, and in what precision, the recurrent layers among these run.
+    /// Chooses where these layers run, and the [precision](crate::Precision) of their products.
     fn to_device(&mut self, device: &Device) {
         for (_, param) in self.params_mut() {
             (param.device, param.copies) = (device.clone(), Default::default());

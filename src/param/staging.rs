@@ -108,28 +108,16 @@ impl Gradients {
         };
         let sums = d_bias.as_mut().map(|(_, sums)| sums.values_mut()).transpose()?;
         let sums = sums.map(|sums| &mut sums[rows.clone()]);
-        let (id, shape) = (to.weight.id, to.weight.shape());
+        let (id, shape, format) = (to.weight.id, to.weight.shape(), to.weight.device.format());
+        let multiply = |out: MatMut, start, x| outer_product(out, start, sums, d, x, format);
         if to.weight.frozen {
-            outer_product(
-                MatMut::new(&mut [], d.cols(), 0),
-                Start::Zero,
-                sums,
-                d,
-                x.col_block(0..0),
-            );
+            multiply(MatMut::new(&mut [], d.cols(), 0), Start::Zero, x.col_block(0..0));
         } else if rows.len() == shape[0] && !self.by_id.contains_key(&id) {
-            let fresh =
-                Tensor::build_matrix(shape, 1, |out| outer_product(out, Start::Zero, sums, d, x))?;
+            let fresh = Tensor::build_matrix(shape, 1, |out| multiply(out, Start::Zero, x))?;
             self.add_by_id(id, Gradient::Dense(fresh))?;
         } else {
             let mut d_weight = self.take_or_zeros(id, shape)?;
-            outer_product(
-                d_weight.matrix_mut(1)?.block(rows, 0..x.cols()),
-                Start::Output,
-                sums,
-                d,
-                x,
-            );
+            multiply(d_weight.matrix_mut(1)?.block(rows, 0..x.cols()), Start::Output, x);
             self.add_by_id(id, Gradient::Dense(d_weight))?;
         }
         d_bias.map_or(Ok(()), |(id, sums)| self.add_by_id(id, Gradient::Dense(sums)))

@@ -183,6 +183,7 @@ fn each_cell_and_each_attention_learns_the_generated_task() -> Outcome {
             (1e-2, 10, packrnn::text::Batching::tokens(200));
         (recipe.optimization.decay, recipe.optimization.decay_after) =
             (packrnn::models::Decay::Epochs, 7);
+        (recipe.optimization.clip, recipe.optimization.warm_up) = (0.5, 100);
         let mut model = Translator::new(
             config,
             pairs.source().vocabulary(),
@@ -202,6 +203,7 @@ fn each_cell_and_each_attention_learns_the_generated_task() -> Outcome {
             .iter()
             .zip(&references)
             .for_each(|(found, reference)| bleu.add(&found[0].text, reference));
+        println!("{cell:?}, {attention:?}: {}", bleu.score());
         assert!(bleu.score() > 90.0, "{cell:?}, {attention:?}: {}", bleu.score());
     }
     Ok(())

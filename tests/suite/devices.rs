@@ -7,7 +7,7 @@ use crate::support::*;
 #[test]
 fn a_missing_gpu_is_an_error_that_says_what_to_do_and_auto_says_why() -> Outcome {
     assert_refused("cuda:x".parse::<Device>(), &["cpu, cuda, cuda:N or auto", "cuda:x"]);
-    assert_refused(Device::cpu().with_precision(Precision::Tf32), &["Tf32", "use f32"]);
+    assert_refused(Device::cpu().with_precision(Precision::Tf32), &["tf32", "use f32"]);
     assert!(Device::cuda(usize::MAX).is_err());
     let Err(error) = Device::cuda(0) else { return Ok(()) };
     assert!(

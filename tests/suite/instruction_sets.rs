@@ -1,8 +1,6 @@
 //! Products and activations against plain f64 arithmetic, and the layers' tests again on every
 //! instruction set that this CPU has.
 
-use std::process::Command;
-
 use packrnn::ndarray::{Array2, Ix2};
 use packrnn::{Cell, Loss, Module, Rng, Rnn, Tape, Tensor};
 
@@ -64,6 +62,15 @@ fn activations_match_f64_to_a_few_units_in_the_last_place() -> Outcome {
 }
 
 #[test]
+fn tanh_never_passes_one_and_lets_nan_through() -> Outcome {
+    let near_one = (7f32.to_bits()..8.1f32.to_bits()).map(f32::from_bits);
+    let x = list([f32::NAN, f32::MAX, 1e10].into_iter().chain(near_one));
+    let y = values(Tape::inference().tanh(&x)?.value());
+    assert!(y[0].is_nan() && y[1..].iter().all(|y| (0.999_99..=1.0).contains(y)));
+    Ok(())
+}
+
+#[test]
 fn wide_layers_match_a_plain_f64_loop() -> Outcome {
     let (rng, logistic) = (&mut Rng::new(1), |x: f64| 1.0 / (1.0 + (-x).exp()));
     for (cell, units) in [(Cell::Lstm, 131), (Cell::Gru, 150)] {
@@ -103,24 +110,10 @@ fn the_requested_set_is_the_one_in_use() -> Outcome {
 
 #[test]
 fn every_other_set_passes_too() -> Outcome {
-    let slower = match packrnn::instruction_set()? {
-        "avx512" => &["avx2", "portable"][..],
-        "portable" => &[],
-        _ => &["portable"],
-    };
-    for set in slower {
-        let tests = [
-            "instruction_sets::",
-            "recurrence::",
-            "regularisers::",
-            "operations::",
-            "optimisers::",
-            "--skip",
-            "every_other_set",
-        ];
-        let output =
-            Command::new(std::env::current_exe()?).args(tests).env("PACKRNN_ISA", set).output()?;
-        assert!(output.status.success(), "{set}: {}", String::from_utf8_lossy(&output.stdout));
+    let topics =
+        ["instruction_sets::", "recurrence::", "regularisers::", "operations::", "optimisers::"];
+    for set in &instruction_sets()?[1..] {
+        rerun(&[&topics[..], &["--skip", "every_other_set"]].concat(), &[("PACKRNN_ISA", set)])?;
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod support;
 
 mod attention_and_search;
+mod bf16;
 mod checkpoints;
 #[cfg(feature = "cuda")]
 mod cudnn;

@@ -95,3 +95,21 @@ pub fn seeded(cases: u32) -> Config {
 pub fn on_threads<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> T {
     rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(work)
 }
+
+/// The instruction sets that this CPU has, the active one first.
+pub fn instruction_sets() -> Outcome<Vec<&'static str>> {
+    Ok(match packrnn::instruction_set()? {
+        "avx512" => vec!["avx512", "avx2", "portable"],
+        "portable" => vec!["portable"],
+        other => vec![other, "portable"],
+    })
+}
+
+/// Runs some of the tests again, in a process with these variables.
+pub fn rerun(filters: &[&str], variables: &[(&str, &str)]) -> Outcome {
+    let mut command = std::process::Command::new(std::env::current_exe()?);
+    let output = command.args(filters).envs(variables.iter().copied()).output()?;
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && !report.contains(" 0 passed"), "{variables:?}: {report}");
+    Ok(())
+}

@@ -34,7 +34,7 @@ pub struct Machine {
     /// Where the recurrent layers run: cpu, cuda (for each rank its own), cuda:N or auto
     #[arg(long, global = true, default_value = "cpu")]
     device: String,
-    /// f32, or on a GPU tf32 or bf16
+    /// Of matrix products: f32, bf16, or on a GPU tf32
     #[arg(long, global = true, default_value = "f32", value_parser = named::<Precision>)]
     precision: Precision,
 }
@@ -53,10 +53,14 @@ impl Machine {
         } else {
             self.device.parse()
         }?;
+        let device = device.with_precision(self.precision)?;
         if let Some(reason) = device.fallback_reason().filter(|_| cluster.rank() == 0) {
-            crate::progress::say(format_args!("Using the CPU ({reason})."));
+            crate::progress::say(format_args!(
+                "Using the CPU in {} ({reason}).",
+                device.precision()
+            ));
         }
-        Ok(device.with_precision(self.precision)?)
+        Ok(device)
     }
 }
 

@@ -7,9 +7,9 @@ use fearless_simd::Simd;
 
 use super::cells::{Carry, Equations, GruResetFirst, MAX_GATES, MAX_SLOTS, with_equations};
 use super::walk::Task;
-use super::{Cell, Masks, Saved, Walk, row_of};
+use super::{Cell, Masks, Saved, Walk, load_or_zero, piece_of};
 use crate::kernels::math::flush;
-use crate::kernels::matrix::Shared;
+use crate::kernels::matrix::{Piece, Shared};
 use crate::kernels::panels::panel_width;
 use crate::kernels::product::product_block;
 use crate::kernels::{Mat, MatMut, Panels, Sheet, Start};
@@ -54,8 +54,9 @@ pub fn backward(walk: Walk, pass: Backward) -> Option<Sheet> {
         aside: aside.view_mut().share(),
     };
     let phases_per_step = 1 + usize::from(projects || walk.cell == Cell::GruResetFirst);
+    let phases = walk.steps() * phases_per_step + 1;
     // SAFETY: the schedule gives each task its own sequences or columns, phase after phase.
-    walk.schedule(0..walk.steps(), walk.steps() * phases_per_step + 1, |phase, task| unsafe {
+    walk.schedule(0..walk.steps(), phases, pass.weight_hh, |phase, task| unsafe {
         let turn = walk.steps() - phase / phases_per_step;
         match phase % phases_per_step {
             0 => {
@@ -191,28 +192,23 @@ impl Stepper<'_> {
     ) {
         let (live, rows) = task.live(&self.walk, turn);
         for (sequence, row) in live.zip(rows) {
-            // SAFETY: the task owns this part, and each slice below is of a different place.
-            let (slot, d_inner, d_hidden) = unsafe {
-                let d_inner = self.d_inner.piece(sequence, units);
-                (
-                    self.slots.piece_mut(row, units),
-                    d_inner,
-                    self.d_hidden.piece_mut(sequence, units),
-                )
-            };
-            let h = &self.walk.previous(turn, sequence, self.states)[units.clone()];
-            let mask = row_of(self.masks.state, sequence, units);
-            for_spans!(simd, units.len(), |span| {
-                let factor = if mask.is_empty() { span.splat(1.0) } else { span.load(mask) };
-                let (d_sum, d_fed) = GruResetFirst::reset_backward(
-                    simd,
-                    span.load(slot),
-                    span.load(h) * factor,
-                    span.load(d_inner),
-                );
-                span.store(slot, flush(simd, d_sum));
-                span.store(d_hidden, span.load(d_hidden) + d_fed * factor)
-            });
+            let h = Piece::of(&self.walk.previous(turn, sequence, self.states)[units.clone()]);
+            let mask = piece_of(self.masks.state, sequence, units);
+            // SAFETY: the task owns this part, and every piece is as long as the spans.
+            unsafe {
+                let slot = self.slots.piece(row, units.clone());
+                let d_inner = self.d_inner.piece(sequence, units.clone());
+                let d_hidden = self.d_hidden.piece(sequence, units.clone());
+                for_spans!(simd, units.len(), |span| {
+                    let factor =
+                        if let Some(mask) = mask { mask.load(span) } else { span.splat(1.0) };
+                    let (reset, fed) = (slot.load(span), h.load(span) * factor);
+                    let (d_sum, d_fed) =
+                        GruResetFirst::reset_backward(simd, reset, fed, d_inner.load(span));
+                    slot.store(span, flush(simd, d_sum));
+                    d_hidden.store(span, d_hidden.load(span) + d_fed * factor)
+                });
+            }
         }
     }
 
@@ -235,55 +231,39 @@ impl Stepper<'_> {
         task: &Task,
         units: &Range<usize>,
     ) {
-        let (live, rows) = task.live(&self.walk, turn);
+        let ((live, rows), block) = (task.live(&self.walk, turn), self.walk.units);
         for (sequence, row) in live.zip(rows) {
-            // SAFETY: the task owns this part, and each slice below is of a different place.
-            let (mut slots, dh, dc) = unsafe {
-                (
-                    self.slots.pieces::<MAX_SLOTS>(row, E::SLOTS, self.walk.units, units),
-                    d_cell.piece_mut(sequence, units),
-                    self.d_memory.piece_mut(sequence, if E::HAS_MEMORY { units } else { &(0..0) }),
-                )
-            };
-            let h = if E::CARRIES_HIDDEN {
-                &self.walk.previous(turn, sequence, self.states)[units.clone()]
-            } else {
-                &[]
-            };
-            let (d_step, keep) =
-                (row_of(self.d_memories, row, units), row_of(self.masks.keep_memory, row, units));
-            for_spans!(simd, units.len(), |span| {
-                let zero = span.splat(0.0);
-                let mut saved = [zero; MAX_SLOTS];
-                for slot in 0..E::SLOTS {
-                    saved[slot] = span.load(slots[slot]);
-                }
-                let (mut d, mut d_kept) = (Carry { h: span.load(dh), c: zero }, zero);
-                if E::HAS_MEMORY {
-                    d.c = if d_step.is_empty() {
-                        span.load(dc)
-                    } else {
-                        span.load(dc) + span.load(d_step)
-                    };
-                    if !keep.is_empty() {
-                        d_kept = d.c * span.load(keep);
-                        d.c -= d_kept;
+            let previous = || &self.walk.previous(turn, sequence, self.states)[units.clone()];
+            let h = E::CARRIES_HIDDEN.then(|| Piece::of(previous()));
+            let d_step = piece_of(self.d_memories, row, units);
+            let keep = piece_of(self.masks.keep_memory, row, units);
+            // SAFETY: the task owns these units in each matrix and block, and each piece reaches
+            // to the last of them in the last block.
+            unsafe {
+                let slots = self.slots.piece(row, self.walk.blocks(E::SLOTS, units));
+                let dh = d_cell.piece(sequence, units.clone());
+                let dc = E::HAS_MEMORY.then(|| self.d_memory.piece(sequence, units.clone()));
+                for_spans!(simd, units.len(), |span| {
+                    let mut saved = [span.splat(0.0); MAX_SLOTS];
+                    for slot in 0..E::SLOTS {
+                        saved[slot] = slots.load(span.after(slot * block));
                     }
-                }
-                let (d, d_sums) = E::backward(
-                    simd,
-                    saved,
-                    if E::CARRIES_HIDDEN { span.load(h) } else { zero },
-                    d,
-                );
-                span.store(dh, flush(simd, d.h));
-                if E::HAS_MEMORY {
-                    span.store(dc, flush(simd, d.c + d_kept));
-                }
-                for (slot, value) in slots.iter_mut().zip(d_sums).take(E::SLOTS.min(MAX_GATES)) {
-                    span.store(slot, flush(simd, value));
-                }
-            });
+                    let d_next = load_or_zero(dc, span) + load_or_zero(d_step, span);
+                    let d_kept = match keep {
+                        Some(keep) => d_next * keep.load(span),
+                        None => span.splat(0.0),
+                    };
+                    let d = Carry { h: dh.load(span), c: d_next - d_kept };
+                    let (d, d_sums) = E::backward(simd, saved, load_or_zero(h, span), d);
+                    dh.store(span, flush(simd, d.h));
+                    if let Some(dc) = dc {
+                        dc.store(span, flush(simd, d.c + d_kept));
+                    }
+                    for slot in 0..E::SLOTS.min(MAX_GATES) {
+                        slots.store(span.after(slot * block), flush(simd, d_sums[slot]));
+                    }
+                });
+            }
         }
     }
 }

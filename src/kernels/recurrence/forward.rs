@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use fearless_simd::Simd;
 
-use super::cells::{Carry, Equations, GruResetFirst, MAX_GATES, MAX_SLOTS, with_equations};
+use super::cells::{Carry, Equations, GruResetFirst, MAX_GATES, with_equations};
 use super::walk::Task;
-use super::{Cell, Masks, Saved, Walk, row_of};
+use super::{Cell, Masks, Saved, Walk, load_or_zero, piece_of};
 use crate::kernels::isa::{Span, Vector, lanes};
 use crate::kernels::math::{flush, mix};
-use crate::kernels::matrix::Shared;
+use crate::kernels::matrix::{Piece, Shared};
 use crate::kernels::panels::{gate_columns, gate_grain, panel_width};
 use crate::kernels::product::{product_block, product_on};
 use crate::kernels::{Mat, MatMut, Panels, Sheet, Start};
@@ -93,12 +93,17 @@ pub fn forward(walk: Walk, pass: Forward, space: &mut Workspace, save: bool) {
         let (bias, input) = (Start::bias(pass.bias_ih), pass.input.row_block(rows));
         product_on(walk.threads, input_sums, bias, input, pass.weight_ih);
         // SAFETY: the schedule gives each task its own sequences or columns, phase after phase.
-        walk.schedule(turn..turn + turns, turns * phases_per_step, |phase, task| unsafe {
-            match phase % phases_per_step {
-                0 => stepper.first_phase(turn + phase / phases_per_step, task),
-                _ => stepper.second_phase(turn + phase / phases_per_step, task),
-            }
-        });
+        walk.schedule(
+            turn..turn + turns,
+            turns * phases_per_step,
+            pass.weight_hh,
+            |phase, task| unsafe {
+                match phase % phases_per_step {
+                    0 => stepper.first_phase(turn + phase / phases_per_step, task),
+                    _ => stepper.second_phase(turn + phase / phases_per_step, task),
+                }
+            },
+        );
         turn += turns;
     }
 }
@@ -147,6 +152,23 @@ struct Part {
     live: Range<usize>,
     rows: Range<usize>,
     cols: Range<usize>,
+    /// The end of `cols` in whole vectors.
+    padded_end: usize,
+}
+
+/// Recurrent sums, [interleaved](Panels::of_gates) from a count of gates.
+#[derive(Clone, Copy)]
+struct Sums<'a>(Piece<'a>, usize);
+
+impl Sums<'_> {
+    /// # Safety
+    /// The sums must reach to the span's units.
+    #[inline(always)]
+    unsafe fn load<S: Simd>(self, span: Span<S>, gate: usize) -> Vector<S> {
+        let start = span.start * self.1 + gate * lanes::<S>();
+        // SAFETY: each gate is padded to whole vectors.
+        unsafe { self.0.load(Span { start, len: lanes::<S>(), ..span }) }
+    }
 }
 
 impl Stepper<'_> {
@@ -156,7 +178,14 @@ impl Stepper<'_> {
 
     fn part(&self, turn: usize, task: &Task, len: usize, grain: usize) -> Option<Part> {
         let ((live, rows), cols) = (task.live(&self.walk, turn), task.cols(len, grain));
-        (!live.is_empty() && !cols.is_empty()).then_some(Part { turn, live, rows, cols })
+        let padded_end = gate_columns(cols.end);
+        (!live.is_empty() && !cols.is_empty()).then_some(Part {
+            turn,
+            live,
+            rows,
+            cols,
+            padded_end,
+        })
     }
 
     /// The recurrent product, and then the cell's equations or a GRU's early reset gate.
@@ -164,7 +193,7 @@ impl Stepper<'_> {
         let Walk { cell, units, width, .. } = self.walk;
         let gates = cell.joint_gates();
         let Some(part) = self.part(turn, task, units, gate_grain(gates)) else { return };
-        let cols = gates * part.cols.start..gates * gate_columns(part.cols.end);
+        let cols = gates * part.cols.start..gates * part.padded_end;
         // SAFETY: this phase writes only the other copy in `fed`, and this task's part of the rest.
         unsafe {
             let fed = self.fed[turn % 2].read(part.live.clone(), 0..width);
@@ -189,7 +218,7 @@ impl Stepper<'_> {
         unsafe {
             let inner = self.inner.read(self.held(&part.rows), 0..self.walk.units);
             if self.walk.cell == Cell::GruResetFirst {
-                let cols = cols.start..gate_columns(cols.end);
+                let cols = cols.start..part.padded_end;
                 let sums = self.sums[1].write(part.live.clone(), cols.clone());
                 product_block(sums, Start::Zero, inner, weight, 0, cols);
                 vectorized!(|simd| self.activate::<_, GruResetFirst>(simd, &part));
@@ -201,117 +230,100 @@ impl Stepper<'_> {
         }
     }
 
-    /// A gate's recurrent sum, with its bias, from a row of `gates` interleaved ones.
+    /// `count` gates' sums of a sequence, from one of the two recurrent products.
     #[inline(always)]
-    fn recurrent_sum<S: Simd>(
-        span: Span<S>,
-        (sums, gates, gate): (&[f32], usize, usize),
-        bias: &[f32],
-    ) -> Vector<S> {
-        let whole =
-            Span { start: span.start * gates + gate * lanes::<S>(), len: lanes::<S>(), ..span };
-        if bias.is_empty() { whole.load(sums) } else { whole.load(sums) + span.load(bias) }
-    }
-
-    #[inline(always)]
-    fn bias(&self, gate: usize, units: &Range<usize>) -> &[f32] {
-        self.bias_hh.map_or(&[], |bias| &bias[gate * self.walk.units..][units.clone()])
+    unsafe fn sums_of(
+        &self,
+        product: usize,
+        count: usize,
+        sequence: usize,
+        part: &Part,
+    ) -> Sums<'_> {
+        let (start, end) = (part.cols.start, part.padded_end);
+        // SAFETY: the task owns this part.
+        Sums(unsafe { self.sums[product].piece(sequence, count * start..count * end) }, count)
     }
 
     #[inline(always)]
     unsafe fn reset<S: Simd>(&self, simd: S, part: &Part) {
-        let (units, bias) = (&part.cols, self.bias(0, &part.cols));
+        let bias = self.bias_hh.map(|bias| Piece::of(&bias[part.cols.clone()]));
         for (sequence, held) in part.live.clone().zip(self.held(&part.rows)) {
-            // SAFETY: the task owns this part, and nothing writes to this turn's copy in `fed`.
-            let (x, sums, fed, inner) = unsafe {
-                (
-                    self.slots.piece(held, units),
-                    self.sums[0].piece(sequence, &(2 * units.start..2 * gate_columns(units.end))),
-                    self.fed[part.turn % 2].piece(sequence, units),
-                    self.inner.piece_mut(held, units),
-                )
-            };
-            for_spans!(simd, units.len(), |span| {
-                let sum = span.load(x) + Self::recurrent_sum(span, (sums, 2, 0), bias);
-                span.store(inner, GruResetFirst::reset(simd, sum, span.load(fed)))
-            });
+            // SAFETY: the task owns this part, nothing writes to this turn's copy in `fed`, and
+            // every piece is as long as the spans.
+            unsafe {
+                let (x, sums) =
+                    (self.slots.piece(held, part.cols.clone()), self.sums_of(0, 2, sequence, part));
+                let fed = self.fed[part.turn % 2].piece(sequence, part.cols.clone());
+                let inner = self.inner.piece(held, part.cols.clone());
+                for_spans!(simd, part.cols.len(), |span| {
+                    let mut r = sums.load(span, 0);
+                    if let Some(bias) = bias {
+                        r += bias.load(span);
+                    }
+                    inner.store(span, GruResetFirst::reset(simd, x.load(span) + r, fed.load(span)))
+                });
+            }
         }
     }
 
     #[inline(always)]
     unsafe fn activate<S: Simd, E: Equations>(&self, simd: S, part: &Part) {
-        let (units, none) = (&part.cols, &(0..0));
+        let (save, units, cols) = (self.save, self.walk.units, &part.cols);
         let projects = E::HAS_MEMORY && self.second_weight.is_some();
-        let kept = if self.save { E::SLOTS } else { E::GATES };
-        let padded = units.start..gate_columns(units.end);
-        let mut biases: [&[f32]; MAX_GATES] = [&[]; MAX_GATES];
-        (0..E::GATES).for_each(|gate| biases[gate] = self.bias(gate, units));
+        let used = self.walk.blocks(if save { E::SLOTS } else { E::GATES }, cols);
+        let bias = self.bias_hh.map(|bias| Piece::of(&bias[self.walk.blocks(E::GATES, cols)]));
         for (sequence, row) in part.live.clone().zip(part.rows.clone()) {
             let held = row - self.first_held;
-            // SAFETY: the task owns this part, and each slice below is of a different place.
-            let (mut slots, joint, apart, h, c, out) = unsafe {
-                (
-                    self.slots.pieces::<MAX_SLOTS>(held, kept, self.walk.units, units),
-                    self.sums[0].piece(
-                        sequence,
-                        &(E::JOINT_GATES * padded.start..E::JOINT_GATES * padded.end),
-                    ),
-                    if E::JOINT_GATES < E::GATES {
-                        self.sums[1].piece(sequence, &padded)
-                    } else {
-                        &[]
-                    },
-                    self.hidden.piece(sequence, if E::CARRIES_HIDDEN { units } else { none }),
-                    self.memory.piece_mut(sequence, if E::HAS_MEMORY { units } else { none }),
-                    if projects {
-                        self.inner.piece_mut(held, units)
-                    } else {
-                        self.output.piece_mut(row, units)
-                    },
-                )
-            };
-            let keep = row_of(self.masks.keep_memory, row, units);
-            for_spans!(simd, units.len(), |span| {
-                let zero = span.splat(0.0);
-                let (mut x, mut r) = ([zero; MAX_GATES], [zero; MAX_GATES]);
-                for gate in 0..E::GATES {
-                    let sums = if gate < E::JOINT_GATES {
-                        (joint, E::JOINT_GATES, gate)
-                    } else {
-                        (apart, 1, 0)
-                    };
-                    (x[gate], r[gate]) =
-                        (span.load(slots[gate]), Self::recurrent_sum(span, sums, biases[gate]));
-                }
-                let state = Carry {
-                    h: if E::CARRIES_HIDDEN { span.load(h) } else { zero },
-                    c: if E::HAS_MEMORY { span.load(c) } else { zero },
-                };
-                let (next, saved) = E::forward(simd, x, r, state);
-                span.store(out, flush(simd, next.h));
-                if E::HAS_MEMORY {
-                    let mixed = if keep.is_empty() {
-                        next.c
-                    } else {
-                        mix(simd, span.load(keep), state.c, next.c)
-                    };
-                    span.store(c, flush(simd, mixed));
-                }
-                if self.save {
-                    for (slot, value) in slots.iter_mut().zip(saved).take(E::SLOTS) {
-                        span.store(slot, value);
+            // SAFETY: the task owns these units in each matrix and block, and each piece reaches
+            // to the last of them in the last block that is used.
+            unsafe {
+                let slots = self.slots.piece(held, used.clone());
+                let joint = self.sums_of(0, E::JOINT_GATES, sequence, part);
+                let apart = (E::JOINT_GATES < E::GATES).then(|| self.sums_of(1, 1, sequence, part));
+                let h = E::CARRIES_HIDDEN.then(|| self.hidden.piece(sequence, cols.clone()));
+                let c = E::HAS_MEMORY.then(|| self.memory.piece(sequence, cols.clone()));
+                let (out, out_row) = if projects { (self.inner, held) } else { (self.output, row) };
+                let out = out.piece(out_row, cols.clone());
+                let keep = piece_of(self.masks.keep_memory, row, cols);
+                for_spans!(simd, cols.len(), |span| {
+                    let zero = span.splat(0.0);
+                    let (mut x, mut r) = ([zero; MAX_GATES], [zero; MAX_GATES]);
+                    for gate in 0..E::GATES {
+                        x[gate] = slots.load(span.after(gate * units));
+                        r[gate] = match apart {
+                            Some(apart) if gate >= E::JOINT_GATES => apart.load(span, 0),
+                            _ => joint.load(span, gate),
+                        };
+                        if let Some(bias) = bias {
+                            r[gate] += bias.load(span.after(gate * units));
+                        }
                     }
-                }
-            });
-            if let Some(memories) = self.memories {
-                // SAFETY: the task owns this part.
-                unsafe { memories.piece_mut(row, units) }.copy_from_slice(c);
+                    let state = Carry { h: load_or_zero(h, span), c: load_or_zero(c, span) };
+                    let (mut next, saved) = E::forward(simd, x, r, state);
+                    out.store(span, flush(simd, next.h));
+                    if let Some(c) = c {
+                        if let Some(keep) = keep {
+                            next.c = mix(simd, keep.load(span), state.c, next.c);
+                        }
+                        c.store(span, flush(simd, next.c));
+                    }
+                    for slot in 0..if save { E::SLOTS } else { 0 } {
+                        slots.store(span.after(slot * units), saved[slot]);
+                    }
+                });
+            }
+        }
+        if let Some(memories) = self.memories {
+            // SAFETY: the task owns this part.
+            unsafe {
+                let memory = self.memory.read(part.live.clone(), cols.clone());
+                memories.write(part.rows.clone(), cols.clone()).copy_from(memory);
             }
         }
     }
 
     /// Makes a step's output, after any zoneout, the hidden state.
-    unsafe fn publish(&self, Part { turn, live, rows, cols }: &Part) {
+    unsafe fn publish(&self, Part { turn, live, rows, cols, .. }: &Part) {
         // SAFETY: the task owns this part, and nothing reads the next turn's copy in `fed` yet.
         let (mut output, mut hidden, fed) = unsafe {
             (

@@ -2,6 +2,7 @@
 //!
 //! N counts tokens, B sequences, H hidden units, P the width of the output (H, or the projection's)
 //! and G gates. Rows are in packed order, and the rows of a state in the order of falling length.
+#![allow(clippy::needless_range_loop, reason = "the numbers of slots also address memory")]
 
 mod backward;
 mod cells;
@@ -13,6 +14,12 @@ pub use cells::Cell;
 pub use forward::{Forward, Workspace, forward};
 pub use walk::Walk;
 
+use std::ops::Range;
+
+use fearless_simd::Simd;
+
+use super::isa::{Span, Vector};
+use super::matrix::Piece;
 use super::{Mat, Sheet};
 
 /// The regularisers that act inside the loop.
@@ -37,11 +44,19 @@ pub struct Saved {
     pub inner: Sheet,
 }
 
-/// The row of an optional matrix, or an empty slice.
+/// `cols` of one row of an optional matrix, for loading only.
 #[inline(always)]
-fn row_of<'a>(matrix: Option<Mat<'a>>, row: usize, cols: &std::ops::Range<usize>) -> &'a [f32] {
-    match matrix {
-        Some(matrix) => &matrix.row(row)[cols.clone()],
-        None => &[],
+fn piece_of<'a>(matrix: Option<Mat<'a>>, row: usize, cols: &Range<usize>) -> Option<Piece<'a>> {
+    Some(Piece::of(&matrix?.row(row)[cols.clone()]))
+}
+
+/// # Safety
+/// As for [`Piece::load`].
+#[inline(always)]
+unsafe fn load_or_zero<S: Simd>(piece: Option<Piece>, span: Span<S>) -> Vector<S> {
+    match piece {
+        // SAFETY: the caller's promise, passed on.
+        Some(piece) => unsafe { piece.load(span) },
+        None => span.splat(0.0),
     }
 }

@@ -4,16 +4,15 @@ use std::ops::Range;
 
 use super::Cell;
 use crate::kernels::elementwise::combine;
+use crate::kernels::isa::l2_bytes;
 use crate::kernels::panels::panel_width;
 use crate::kernels::parallel::{self, for_phases};
-use crate::kernels::{Mat, MatMut};
+use crate::kernels::{Mat, MatMut, Panels};
 
 /// Multiply-adds in a step that repay handing a share of its units to another thread.
 const SHARE_WORK: usize = 1 << 15;
 /// Multiply-adds in all that repay waking a thread.
 const THREAD_WORK: usize = 1 << 19;
-/// Recurrent weights that one core's L2 holds beside the data.
-const CACHED_WEIGHTS: usize = 176 * 1024;
 /// Rows that keep the register tile busy on weights from L2, and on weights from further away.
 const ROWS_FOR_CACHED: usize = 4;
 const ROWS_FOR_STREAMED: usize = 36;
@@ -69,6 +68,12 @@ impl Walk<'_> {
         self.offsets[step]..self.offsets[step + 1]
     }
 
+    /// In `count` blocks of H columns, from the first of `units` in the first to the last in the last.
+    #[inline(always)]
+    pub(super) fn blocks(&self, count: usize, units: &Range<usize>) -> Range<usize> {
+        units.start..(count - 1) * self.units + units.end
+    }
+
     /// The hidden state that a sequence brings to a turn.
     #[inline]
     pub(super) fn previous<'m>(
@@ -95,27 +100,44 @@ impl Walk<'_> {
         });
     }
 
-    /// Calls `run(phase, task)` so that each of `phases` covers every sequence and column once, and
-    /// a sequence's phases follow each other. The phases do the work of `turns`.
+    /// Into how many lanes the sequences are split, and into how many shares each step's columns.
     ///
-    /// Sequences are split first, as far as there are rows enough, since their threads need never
-    /// wait for each other. The other threads split each step's columns.
+    /// Lanes come first, as far as there are rows enough, since they never wait for each other. But
+    /// each reads all the weights, so they need many more rows if those do not fit in L2.
+    fn partition(&self, steps: usize, tokens: usize, weight_bytes: usize) -> [usize; 2] {
+        let (rows, weights) = (tokens / steps.max(1), self.cell.gates() * self.units * self.width);
+        let threads = self.threads.min(tokens * weights / THREAD_WORK).max(1);
+        if threads == 1 {
+            return [1, 1];
+        }
+        let cached = weight_bytes <= l2_bytes() / 10 * 7;
+        let needed = if cached { ROWS_FOR_CACHED } else { ROWS_FOR_STREAMED };
+        let shares = |lanes: usize| {
+            let useful = (self.units / panel_width()).min(rows / lanes * weights / SHARE_WORK);
+            (threads / lanes).min(useful).max(1)
+        };
+        // More lanes than the weights' size asks for still beat idle threads.
+        let merit = |&lanes: &usize| {
+            (lanes * shares(lanes), if rows >= lanes * needed { lanes } else { 0 })
+        };
+        let lanes =
+            (1..=threads.min(rows / ROWS_FOR_CACHED).max(1)).rev().max_by_key(merit).unwrap_or(1);
+        [lanes, shares(lanes)]
+    }
+
+    /// Calls `run(phase, task)` so that each of `phases` covers every sequence and column once, and
+    /// a sequence's phases follow each other. The phases do the work of `turns`, with the recurrent
+    /// matrix `weights`.
     pub(super) fn schedule(
         &self,
         turns: Range<usize>,
         phases: usize,
+        weights: &Panels,
         run: impl Fn(usize, &Task) + Sync,
     ) {
         let sizes = || turns.clone().map(|turn| self.rows(turn).len());
         let (tokens, widest) = (sizes().sum::<usize>(), sizes().max().unwrap_or(0));
-        let (rows, weights) =
-            (tokens / turns.len().max(1), self.cell.gates() * self.units * self.width);
-        let threads = self.threads.min(tokens * weights / THREAD_WORK).max(1);
-        let needed = if weights <= CACHED_WEIGHTS { ROWS_FOR_CACHED } else { ROWS_FOR_STREAMED };
-        let fits = |lanes: &usize| threads.is_multiple_of(*lanes) && rows >= lanes * needed;
-        let lanes = (1..=threads).rev().find(fits).unwrap_or(1);
-        let useful = (self.units / panel_width()).min(rows / lanes * weights / SHARE_WORK);
-        let shares = (threads / lanes).min(useful).max(1);
+        let [lanes, shares] = self.partition(turns.len(), tokens, size_of_val(weights.values()));
         // The first sequence of a lane, such that all lanes have about the same count of tokens.
         let edge = |lane: usize| match lane {
             0 => 0,
@@ -131,5 +153,26 @@ impl Walk<'_> {
                 run(phase, &Task { sequences: sequences.clone(), share, shares })
             })
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn busy(threads: usize, units: usize, rows: usize) -> usize {
+        let walk =
+            Walk { cell: Cell::Lstm, units, width: units, offsets: &[], reverse: false, threads };
+        walk.partition(100, 100 * rows, 16 * units * units).iter().product()
+    }
+
+    #[test]
+    fn a_batch_has_work_for_many_threads_and_one_small_stream_for_one() {
+        for threads in [2, 16, 32, 64] {
+            for (units, rows) in [(256, 64), (512, 32), (1024, 20)] {
+                assert_eq!(busy(threads, units, rows), threads, "{units} units, {rows} rows");
+            }
+            assert_eq!(busy(threads, 32, 1), 1);
+        }
     }
 }
