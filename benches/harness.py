@@ -4,13 +4,33 @@ import json
 import statistics
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 Job = dict[str, Any]
+# For each library and way of using it, a call that measures its seconds.
+Peers = dict[tuple[str, str], Callable[[], float]]
+
+# A way that is this many times as slow as its library's best is dropped after the first round.
+HOPELESS = 1.5
+
+
+def ask(program: str, request: Job, environment: Mapping[str, str] | None = None) -> float:
+    """The figure that one of the two Rust programs prints."""
+    text = json.dumps(request)
+    return float(subprocess.check_output([program], input=text, text=True, env=environment))
+
+
+@dataclass
+class Race:
+    # How many times as fast as each library we are.
+    ratios: dict[str, float]
+    seconds: float
+    # Our operations a second over the ceiling's, if the operations were counted.
+    share: float | None
 
 
 @dataclass
@@ -23,18 +43,15 @@ class Bench:
     precision: str = "f32"
     # What widths and amounts of data are divided by, for a rehearsal.
     shrink: int = 1
+    rust_peers: bool = True
+    chart: str | None = None
 
     def ours(self, job: Job) -> float:
-        request = {
-            "threads": self.threads,
-            "device": self.device,
-            "precision": self.precision,
-            "job": job,
-        }
-        done = subprocess.run(
-            [self.measure], input=json.dumps(request), stdout=subprocess.PIPE, text=True, check=True
-        )
-        return float(done.stdout)
+        settings = {"threads": self.threads, "device": self.device, "precision": self.precision}
+        return ask(self.measure, settings | {"job": job})
+
+    def ceiling(self) -> float:
+        return self.ours({"kind": "ceiling"})
 
     def once(self, call: Callable[[], object]) -> float:
         start = time.perf_counter()
@@ -44,28 +61,49 @@ class Bench:
         return time.perf_counter() - start
 
     def median(self, call: Callable[[], object]) -> float:
-        """As on the Rust side: at least three calls and half a second, after one to warm up."""
+        """As `measure/clock.rs`."""
         self.once(call)
         seconds: list[float] = []
-        while len(seconds) < 3 or sum(seconds) < 0.5:
+        while sum(seconds) < (2 if len(seconds) < 3 else 0.5):
             seconds.append(self.once(call))
         return statistics.median(seconds)
 
-    def race(self, label: str, job: Job, peers: dict[str, Callable[[], float]]) -> float:
-        """Prints and returns how many times as fast as the fastest peer we are."""
-        rounds = []
+    def over_rounds(self, measure: Callable[[], float]) -> float:
+        return statistics.median(measure() for _ in range(self.rounds))
+
+    def race(self, label: str, job: Job, peers: Peers, operations: int = 0) -> Race:
+        """Prints and returns how many times as fast we are as each library at its best."""
+        ratios: dict[tuple[str, str], list[float]] = {peer: [] for peer in peers}
+        ours, shares = [], []
+
+        def best(library: str) -> float:
+            return min(
+                statistics.median(own) for (name, _), own in ratios.items() if name == library
+            )
+
         for _ in range(self.rounds):
-            theirs = {name: measure() for name, measure in peers.items()}
-            time.sleep(0.2)  # The peers' threads spin for a while.
-            rounds.append((theirs, self.ours(job)))
-        best = min(peers, key=lambda name: statistics.median(theirs[name] for theirs, _ in rounds))
-        ratio = statistics.median(theirs[best] / ours for theirs, ours in rounds)
-        milliseconds = 1e3 * statistics.median(ours for _, ours in rounds)
-        print(f"{label:36}{milliseconds:10.3f} ms {ratio:6.2f}x {best}", flush=True)
-        return ratio
+            theirs = {}
+            for peer in reversed(ratios):
+                theirs[peer] = peers[peer]()
+                time.sleep(0.1)  # Its threads spin for a while.
+            ours.append(self.ours(job))
+            if operations:
+                shares.append(operations / ours[-1] / self.ceiling())
+            for peer, own in ratios.items():
+                own.append(theirs[peer] / ours[-1])
+            ratios = {
+                peer: own
+                for peer, own in ratios.items()
+                if statistics.median(own) < HOPELESS * best(peer[0])
+            }
+        share = statistics.median(shares) if shares else None
+        race = Race({name: best(name) for name, _ in peers}, statistics.median(ours), share)
+        columns = [f"{name} {ratio:.2f}x" for name, ratio in race.ratios.items()]
+        columns += [f"{share:.0%} of the ceiling"] if share else []
+        print(f"{label:32}{1e3 * race.seconds:10.3f} ms  {', '.join(columns)}", flush=True)
+        return race
 
 
 def summarise(label: str, ratios: list[float]) -> None:
-    print(
-        f"{label}: geometric mean {statistics.geometric_mean(ratios):.2f}x, lowest {min(ratios):.2f}x"
-    )
+    mean = statistics.geometric_mean(ratios)
+    print(f"{label}: geometric mean {mean:.2f}x, lowest {min(ratios):.2f}x", flush=True)

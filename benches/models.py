@@ -45,7 +45,7 @@ def race(
         "words": words,
         "sides": [[line.tolist() for line in side] for side in sides],
     }
-    bench.race(name, job, {"PyTorch" + " with oneDNN" * onednn: partial(per_token, onednn)})
+    bench.race(name, job, {("PyTorch", "packed"): partial(per_token, onednn)})
 
 
 def language_model(bench: Bench) -> None:
@@ -124,5 +124,5 @@ def classifier(bench: Bench) -> None:
     bench.race(
         "classifier, one step",
         {"kind": "classifier"},
-        {"PyTorch": lambda: bench.median(eight_steps) / 8},
+        {("PyTorch", "packed"): lambda: bench.median(eight_steps) / 8},
     )

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from .harness import Bench, summarise
+from .harness import Bench, Peers, summarise
 
 ROWS, WIDTH, BATCH = 50_000, 300, 256
 Operation = tuple[Tensor, Callable[[Tensor], Tensor]]
@@ -40,9 +40,9 @@ def ragged(bench: Bench) -> None:
         index[:, None].expand(-1, WIDTH),
     )
     operations: dict[str, dict[str, Operation]] = {
-        "pack": {"PyTorch": (padded, lambda x: pack_padded_sequence(x, lengths, True, False).data)},
+        "pack": {"plain": (padded, lambda x: pack_padded_sequence(x, lengths, True, False).data)},
         "pad": {
-            "PyTorch": (pack.data, lambda x: pad_packed_sequence(pack._replace(data=x), True)[0])
+            "plain": (pack.data, lambda x: pad_packed_sequence(pack._replace(data=x), True)[0])
         },
         "scatter sum": {
             "PyTorch index_add": (
@@ -55,7 +55,7 @@ def ragged(bench: Bench) -> None:
             ),
         },
         "scatter max": {
-            "PyTorch": (
+            "plain": (
                 pack.data,
                 lambda x: torch.zeros(BATCH, WIDTH).scatter_reduce(
                     0, wide, x, "amax", include_self=False
@@ -63,7 +63,7 @@ def ragged(bench: Bench) -> None:
             )
         },
     }
-    for label, sparse in (("PyTorch dense", False), ("PyTorch sparse", True)):
+    for label, sparse in (("dense", False), ("sparse", True)):
         operations.setdefault("lookup", {})[label] = table, partial(F.embedding, ids, sparse=sparse)
         for mode in ("sum", "mean") if sparse else ("sum", "mean", "max"):
             bag = partial(F.embedding_bag, ids, offsets=offsets, mode=mode, sparse=sparse)
@@ -78,17 +78,19 @@ def ragged(bench: Bench) -> None:
     }
     ratios = []
     for (name, ways), backward in itertools.product(operations.items(), (False, True)):
-        peers: dict[str, Callable[[], float]] = {
-            label: partial(seconds, bench, way, backward) for label, way in ways.items()
+        peers: Peers = {
+            ("PyTorch", label): partial(seconds, bench, way, backward)
+            for label, way in ways.items()
         }
         label = f"{name}, forward{' and backward' * backward}"
-        ratios.append(bench.race(label, job | {"operation": name, "backward": backward}, peers))
+        race = bench.race(label, job | {"operation": name, "backward": backward}, peers)
+        ratios.append(race.ratios["PyTorch"])
     summarise("all", ratios)
     for name in ("lookup", "bag sum", "bag mean"):
-        unsummed = partial(seconds, bench, operations[name]["PyTorch sparse"], True, False)
+        unsummed = partial(seconds, bench, operations[name]["sparse"], True, False)
         both = job | {"operation": name, "backward": True}
         bench.race(
-            f"{name}, forward and backward", both, {"PyTorch sparse, not coalesced": unsummed}
+            f"{name}, forward and backward", both, {("PyTorch uncoalesced", "sparse"): unsummed}
         )
     for optimizer in ("sgd", "lazy_adam"):
         step = job | {"operation": f"step {optimizer}", "backward": True}

@@ -1,12 +1,12 @@
 //! One recurrent network on one batch.
 
-use anyhow::{Result, bail, ensure};
-use packrnn::ndarray::Array2;
+use anyhow::{Context, Result, bail};
 use packrnn::packed::{Arrangement, Packing};
 use packrnn::{Cell, Device, Gradients, Module, PackedSequence, Rng, Rnn, Tensor};
 use serde::Deserialize;
 
-use crate::{random, time};
+use crate::clock::{median, once, time};
+use crate::random;
 
 #[derive(Deserialize)]
 pub struct Layer {
@@ -17,11 +17,11 @@ pub struct Layer {
     bidirectional: bool,
     lengths: Vec<usize>,
     train: bool,
-    option: Option<String>,
+    pub option: Option<String>,
 }
 
 impl Layer {
-    fn build(&self, device: &Device) -> Result<(Rnn, PackedSequence<Tensor>)> {
+    pub fn build(&self, device: &Device) -> Result<(Rnn, PackedSequence<Tensor>)> {
         let config = Rnn::builder(self.cell, self.inputs, self.hidden)
             .num_layers(self.layers)
             .bidirectional(self.bidirectional);
@@ -44,95 +44,55 @@ impl Layer {
         Ok((rnn, PackedSequence::new(x, Packing::from_lengths(&self.lengths)?)?.to_device(device)?))
     }
 
-    /// On the CPU a training pass starts with changed weights, as after an optimiser's step.
-    pub fn seconds(&self, device: &Device) -> Result<f64> {
+    /// A call that runs one pass. On the CPU a training pass starts with changed weights, as after
+    /// an optimiser's step.
+    fn pass(&self, device: &Device) -> Result<impl FnMut() -> packrnn::Result<()>> {
         let ((mut rnn, x), mut rng) = (self.build(device)?, Rng::new(3));
-        let d_output =
-            random(&[x.tokens(), rnn.config().output_size()], &mut rng).to_device(device)?;
+        let rows = if self.train { x.tokens() } else { 0 };
+        let d_output = random(&[rows, rnn.config().output_size()], &mut rng).to_device(device)?;
         let on_cpu = device.to_string() == "cpu";
-        time(|| {
+        Ok(move || {
             if !self.train {
                 return rnn.forward(&x, None).and_then(|_| device.synchronize());
             }
             for (_, param) in rnn.params_mut().into_iter().filter(|_| on_cpu) {
                 param.values_mut()?;
             }
-            rnn.forward_train(&x, None, Some(&mut rng))?.record.backward(
-                Some(&d_output),
-                None,
-                &mut Gradients::new(),
-            )?;
+            let pass = rnn.forward_train(&x, None, Some(&mut rng))?;
+            pass.record.backward(Some(&d_output), None, &mut Gradients::new())?;
             device.synchronize()
         })
     }
 
-    /// The outputs, the final state and every gradient, from a random state.
-    fn everything(&self, device: &Device) -> Result<Vec<Tensor>> {
-        let ((rnn, x), rng, mut gradients) =
-            (self.build(device)?, &mut Rng::new(3), Gradients::new());
-        let initial = rnn
-            .zero_state(self.lengths.len())?
-            .try_map(|part| anyhow::Ok(random(part.shape(), rng)))?;
-        let pass = rnn.forward_train(&x, Some(&initial), Some(&mut Rng::new(4)))?;
-        let y = pass.output.output().data();
-        let inputs =
-            pass.record.backward(Some(&random(y.shape(), rng)), Some(&initial), &mut gradients)?;
-        let mut all = vec![rnn.forward(&x, None)?.output().data().clone(), y.clone(), inputs.input];
-        for state in [pass.output.state(), &inputs.initial_state] {
-            all.extend(state.hidden().iter().chain(state.cell()).cloned());
-        }
-        for (_, param) in rnn.params() {
-            all.extend(gradients.get(param)?);
-        }
-        Ok(all)
+    pub fn seconds(&self, device: &Device) -> Result<f64> {
+        time(self.pass(device)?)
     }
 
-    /// The largest difference from the CPU, relative to its tensor's largest element.
-    pub fn worst_error(&self, device: &Device) -> Result<f64> {
-        if self.option.as_deref() == Some("dropout") {
-            return dropout_error(device);
-        }
-        let errors = self
-            .everything(device)?
-            .into_iter()
-            .zip(self.everything(&Device::cpu())?)
-            .map(|(a, b)| relative_error(&a, &b));
-        errors.into_iter().try_fold(0.0, |worst, error| Ok(error?.max(worst)))
+    /// What three passes add to the resident memory at most, with their weights and inputs.
+    pub fn peak_bytes(&self, device: &Device) -> Result<f64> {
+        let before = resident_bytes("VmRSS:")?;
+        let mut pass = self.pass(device)?;
+        (0..3).try_for_each(|_| pass())?;
+        Ok(resident_bytes("VmHWM:")? - before)
+    }
+
+    /// The time of a backward pass from the final state alone, whose gradient vanishes on its way,
+    /// over that of one that gets a new gradient at every step.
+    pub fn cost_of_vanishing(&self, device: &Device) -> Result<f64> {
+        let ((rnn, x), rng) = (self.build(device)?, &mut Rng::new(3));
+        let seconds = |d_output: Option<&Tensor>| {
+            let pass = rnn.forward_train(&x, None, None)?;
+            once(|| {
+                pass.record.backward(d_output, Some(pass.output.state()), &mut Gradients::new())
+            })
+        };
+        let d_output = random(&[x.tokens(), rnn.config().output_size()], rng);
+        median(|| Ok(seconds(None)? / seconds(Some(&d_output))?))
     }
 }
 
-fn relative_error(found: &Tensor, expected: &Tensor) -> Result<f64> {
-    let (found, expected) = (found.values()?, expected.values()?);
-    ensure!(found.iter().all(|x| x.is_finite()), "a result is not finite");
-    let worst = found.iter().zip(expected).fold(0f32, |worst, (a, b)| worst.max((a - b).abs()));
-    Ok((worst / expected.iter().fold(1e-3f32, |largest, x| largest.max(x.abs()))).into())
-}
-
-/// cuDNN's masks are its own, so two layers that only pass their input on are made to show them.
-fn dropout_error(device: &Device) -> Result<f64> {
-    let mut rnn = Rnn::builder(Cell::RnnRelu, 32, 32)
-        .num_layers(2)
-        .bias(false)
-        .dropout(0.5)
-        .build(&mut Rng::new(1))?;
-    for (name, param) in rnn.params_mut() {
-        param.set_value(Array2::eye(32) * f32::from(name.contains("_ih")))?;
-    }
-    rnn.to_device(device);
-    let (x, rng) = (
-        PackedSequence::new(
-            Tensor::from(Array2::ones((200, 32))),
-            Packing::from_lengths(&[80, 120])?,
-        )?,
-        &mut Rng::new(2),
-    );
-    let (pass, next) =
-        (rnn.forward_train(&x, None, Some(rng))?, rnn.forward_train(&x, None, Some(rng))?.output);
-    let mask = pass.output.output().data();
-    let dropped = mask.values()?.iter().filter(|&&y| y == 0.0).count();
-    ensure!((3000..3400).contains(&dropped), "{dropped} of 6400 were dropped");
-    ensure!(mask.values()?.iter().all(|&y| y == 0.0 || y == 2.0), "kept values are not doubled");
-    ensure!(next.output().data() != mask, "two passes had the same mask");
-    ensure!(rnn.forward(&x, None)?.output() == &x, "inference drops values");
-    relative_error(&pass.record.backward(Some(x.data()), None, &mut Gradients::new())?.input, mask)
+fn resident_bytes(field: &str) -> Result<f64> {
+    let status = std::fs::read_to_string("/proc/self/status").context("this needs Linux")?;
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).context("no such field")?;
+    Ok(1024.0 * line.trim_end_matches("kB").trim().parse::<f64>()?)
 }

@@ -1,11 +1,12 @@
 //! packrnn's side of `benches/compare.py`: reads one job as JSON, and prints what it measured.
 
+mod ceiling;
+mod check;
+mod clock;
 mod exchange;
 mod layers;
 mod models;
 mod ragged;
-
-use std::time::Instant;
 
 use anyhow::Result;
 use packrnn::ndarray::ArrayD;
@@ -23,24 +24,14 @@ struct Request {
 #[derive(Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 enum Job {
+    Ceiling,
     Layer(layers::Layer),
+    Memory(layers::Layer),
+    Vanishing(layers::Layer),
     Check(layers::Layer),
     Ragged(ragged::Ragged),
     Model(models::Model),
     Classifier,
-}
-
-/// The median seconds of a call, over at least half a second and after one to warm up.
-fn time<T>(mut call: impl FnMut() -> packrnn::Result<T>) -> Result<f64> {
-    call()?;
-    let (started, mut seconds) = (Instant::now(), Vec::new());
-    while seconds.len() < 3 || started.elapsed().as_secs_f64() < 0.5 {
-        let start = Instant::now();
-        std::hint::black_box(call()?);
-        seconds.push(start.elapsed().as_secs_f64());
-    }
-    seconds.sort_by(f64::total_cmp);
-    Ok(seconds[seconds.len() / 2])
 }
 
 fn random(shape: &[usize], rng: &mut Rng) -> Tensor {
@@ -58,7 +49,10 @@ fn main() -> Result<()> {
         .build_global()?;
     let device = request.device.parse::<Device>()?.with_precision(request.precision)?;
     let figure = match request.job {
+        Job::Ceiling => ceiling::flops(),
         Job::Layer(layer) => layer.seconds(&device),
+        Job::Memory(layer) => layer.peak_bytes(&device),
+        Job::Vanishing(layer) => layer.cost_of_vanishing(&device),
         Job::Check(layer) => layer.worst_error(&device),
         Job::Ragged(ragged) => ragged.seconds(),
         Job::Model(model) => model.seconds_per_token(&device),

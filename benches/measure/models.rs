@@ -70,5 +70,5 @@ pub fn classifier_seconds() -> Result<f64> {
     let rng = &mut Rng::new(1);
     let (mut model, mut optimizer) =
         (classifier::Classifier::new(128, rng)?, Optimizer::adam(2e-3));
-    crate::time(|| model.learn(&mut optimizer, &classifier::batch(32, rng)?))
+    crate::clock::time(|| model.learn(&mut optimizer, &classifier::batch(32, rng)?))
 }

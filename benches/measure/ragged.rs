@@ -8,7 +8,8 @@ use packrnn::{
 };
 use serde::Deserialize;
 
-use crate::{random, time};
+use crate::clock::time;
+use crate::random;
 
 #[derive(Deserialize)]
 pub struct Ragged {

@@ -1,0 +1,82 @@
+"""What options, threads and long sequences cost packrnn, and the memory that a pass takes."""
+
+import dataclasses
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from .harness import Bench, Job
+from .peers import torch_pass
+from .shapes import SHAPES, job_for
+
+
+def ratio(bench: Bench, job: Job, other: Bench, other_job: Job) -> float:
+    """The time of the second pair over that of the first."""
+    return bench.over_rounds(lambda: other.ours(other_job) / bench.ours(job))
+
+
+def regularisers(bench: Bench) -> None:
+    for name in ("nmt-encoder", "lm-medium"):
+        job = job_for(name, True)
+        for option in ("locked_dropout", "weight_dropout", "state_dropout", "zoneout"):
+            extra = ratio(bench, job, bench, job | {"option": option}) - 1
+            print(f"{name:12} {option:15} {extra:+.1%}", flush=True)
+
+
+def threads(bench: Bench) -> None:
+    """Times over that on `--threads`, which should be the count of cores."""
+    settings = [dataclasses.replace(bench, threads=count) for count in (1, 4 * bench.threads)]
+
+    def one_round(job: Job) -> list[float]:
+        alone, *others = (own.ours(job) for own in (bench, *settings))
+        with ThreadPoolExecutor() as pool:
+            both = max(pool.map(bench.ours, [job, job]))
+        return [seconds / alone for seconds in (*others, both / 2)]
+
+    print(f"{'':22}{'1 thread':>12}{f'{4 * bench.threads} threads':>12}{'2 runs / 2':>12}")
+    for mode in ("inference", "training"):
+        for name in SHAPES:
+            rounds = [one_round(job_for(name, mode == "training")) for _ in range(bench.rounds)]
+            medians = torch.tensor(rounds).median(0).values.tolist()
+            print(f"{name + ' ' + mode:22}", *(f"{x:11.2f}" for x in medians), flush=True)
+
+
+def vanishing(bench: Bench) -> None:
+    for cell in ("lstm", "gru"):
+        job = job_for("documents", True) | {"kind": "vanishing", "cell": cell}
+        cost = bench.over_rounds(partial(bench.ours, job | {"lengths": [2000] * 8}))
+        print(f"{cell}: backward through a vanishing gradient takes {cost:.2f}x the time")
+
+
+def resident_bytes(field: str) -> int:
+    return 1024 * int(Path("/proc/self/status").read_text().split(field)[1].split()[0])
+
+
+def torch_peak_bytes(bench: Bench, job: Job) -> int:
+    """As `peak_bytes` in `measure/layers.rs`, once a tiny pass has loaded PyTorch's code."""
+    torch.set_num_threads(bench.threads)
+    torch_pass(bench, job | {"lengths": [2, 1]}, None, False)()
+    before = resident_bytes("VmRSS:")
+    call = torch_pass(bench, job, None, False)
+    for _ in range(3):
+        call()
+    return resident_bytes("VmHWM:") - before
+
+
+def memory(bench: Bench) -> None:
+    """The allocator's settings for speed would keep what PyTorch frees, so they are left out."""
+    patient = {name: os.environ.pop(name) for name in [*os.environ] if name.startswith("MALLOC_")}
+    for mode, layers in (("inference", 1), ("inference", 4), ("training", 1)):
+        job: Job = job_for("documents", mode == "training") | {"layers": layers}
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            theirs = fresh.submit(torch_peak_bytes, bench, job).result()
+        ours, unit = bench.ours(job | {"kind": "memory"}), 4 * job["hidden"] * sum(job["lengths"])
+        print(
+            f"documents {mode}, {layers} deep: {ours / unit:.1f} H floats a token,"
+            f" {ours / theirs:.2f} of PyTorch's {theirs / unit:.1f} H"
+        )
+    os.environ |= patient
