@@ -27,15 +27,11 @@ impl Classifier {
         })
     }
 
-    fn logits(&self, tape: &mut Tape, ids: &PackedSequence<Array1<usize>>) -> Result<Var> {
-        let embedded = tape.embed(&self.embedding, ids)?;
-        let encoded = tape.rnn(&self.rnn, &embedded, None)?;
-        let squashed = tape.tanh(encoded.output())?;
-        let scores = tape.matmul(&squashed, &self.query)?;
-        let weights = tape.softmax_over_time(&scores)?;
-        let weighted = tape.mul(encoded.output(), &weights)?;
-        let pooled = tape.pool(&weighted, Reduction::Sum)?;
-        tape.linear(&self.output, &pooled)
+    fn logits(&self, tape: &Tape, ids: &PackedSequence<Array1<usize>>) -> Result<Var> {
+        let encoded = tape.rnn(&self.rnn, &tape.embed(&self.embedding, ids)?, None)?;
+        let scores = tape.matmul(&tape.tanh(encoded.output())?, &self.query)?;
+        let weighted = tape.mul(encoded.output(), &tape.softmax_over_time(&scores)?)?;
+        tape.linear(&self.output, &tape.pool(&weighted, Reduction::Sum)?)
     }
 
     /// Takes one step, and returns the loss before it.
@@ -44,8 +40,8 @@ impl Classifier {
         optimizer: &mut Optimizer,
         (ids, labels): &Batch,
     ) -> Result<f32> {
-        let mut tape = Tape::recording();
-        let logits = self.logits(&mut tape, ids)?;
+        let tape = Tape::recording();
+        let logits = self.logits(&tape, ids)?;
         let loss = tape.cross_entropy(&logits, labels, Loss::Mean)?;
         optimizer.step(self, &tape.backward(&loss)?)?;
         loss.item()
@@ -72,9 +68,8 @@ pub(crate) fn train() -> Result<f32> {
         model.learn(&mut optimizer, &batch(32, &mut rng)?)?;
     }
     let (ids, labels) = batch(1000, &mut rng)?;
-    let logits = model.logits(&mut Tape::inference(), &ids)?;
-    let guesses = logits.value().values()?.chunks(2).map(|pair| usize::from(pair[1] > pair[0]));
-    Ok(guesses.zip(labels).filter(|(guess, label)| guess == label).count() as f32 / 1000.0)
+    let guesses = model.logits(&Tape::inference(), &ids)?.value().argmax(1)?;
+    Ok(guesses.iter().zip(&labels).filter(|(guess, label)| guess == label).count() as f32 / 1000.0)
 }
 
 fn main() -> Result<()> {

@@ -24,7 +24,7 @@ packrnn::impl_module!(Model { embedding, encoder, decoder, attention, output });
 struct Decoding(Memory, State<Var>);
 
 impl Model {
-    fn encode(&self, tape: &mut Tape, padded: &Array2<u32>, lengths: &[usize]) -> Result<Decoding> {
+    fn encode(&self, tape: &Tape, padded: &Array2<u32>, lengths: &[usize]) -> Result<Decoding> {
         let embedded =
             tape.embed(&self.embedding, &pack_padded(padded, lengths, Layout::BatchFirst)?)?;
         let encoded = tape.rnn(&self.encoder, &embedded, None)?;
@@ -32,19 +32,13 @@ impl Model {
     }
 
     /// Goes on from the given `rows` of the last step, each with its token, and returns the logits.
-    fn step(
-        &self,
-        tape: &mut Tape,
-        at: &mut Decoding,
-        rows: &[usize],
-        tokens: &[u32],
-    ) -> Result<Var> {
-        let (memory, state) =
-            (at.0.select(rows)?, at.1.try_map(|part| tape.select_rows(part, rows))?);
+    fn step(&self, tape: &Tape, at: &mut Decoding, rows: &[usize], tokens: &[u32]) -> Result<Var> {
+        let memory = at.0.select(rows)?;
+        let state = at.1.try_map(|part| tape.select_rows(part, rows))?;
         let embedded = tape.embed(&self.embedding, tokens)?;
         let stepped = tape.rnn_step(&self.decoder, &embedded, Some(&state))?;
         let attended = tape.attend(&self.attention, &memory, stepped.output())?;
-        let both = tape.concatenate(&[attended.context(), stepped.output()], 1)?;
+        let both = tape.concatenate([attended.context(), stepped.output()], 1)?;
         *at = Decoding(memory, stepped.state().clone());
         tape.linear(&self.output, &both)
     }
@@ -72,19 +66,20 @@ pub(crate) fn train() -> Result<f32> {
     };
     let mut optimizer = Optimizer::adam(1e-2);
     for update in 0..600 {
-        let ((sources, targets, lengths), mut tape) = (batch(32, &mut rng), Tape::recording());
+        let (sources, targets, lengths) = batch(32, &mut rng);
+        let tape = Tape::recording();
         let targets = pack_padded(
             &targets,
             &lengths.iter().map(|len| len + 2).collect::<Vec<_>>(),
             Layout::BatchFirst,
         )?;
         let (inputs, expected) = (targets.trim(0, 1)?, targets.trim(1, 0)?);
-        let (mut at, mut logits) = (model.encode(&mut tape, &sources, &lengths)?, Vec::new());
+        let (mut at, mut logits) = (model.encode(&tape, &sources, &lengths)?, Vec::new());
         // The first step puts the rows in the targets' order. Later ones drop the rows that have ended.
         let (mut rows, tokens) = (inputs.sorted_indices().to_vec(), inputs.data().to_vec());
         for step in inputs.arrangement().step_offsets().windows(2) {
             logits.push(model.step(
-                &mut tape,
+                &tape,
                 &mut at,
                 &rows[..step[1] - step[0]],
                 &tokens[step[0]..step[1]],
@@ -98,10 +93,11 @@ pub(crate) fn train() -> Result<f32> {
         optimizer.set_rate_factor(packrnn::train::Schedule::cosine(600, 0.0).factor(update));
         optimizer.step(&mut model, &gradients)?;
     }
-    let ((sources, targets, lengths), mut tape) = (batch(200, &mut rng), Tape::inference());
-    let mut at = model.encode(&mut tape, &sources, &lengths)?;
+    let (sources, targets, lengths) = batch(200, &mut rng);
+    let tape = Tape::inference();
+    let mut at = model.encode(&tape, &sources, &lengths)?;
     let found = Search::beam(3).run(&[12; 200], END, END, |rows, tokens| {
-        let logits = model.step(&mut tape, &mut at, rows, tokens)?;
+        let logits = model.step(&tape, &mut at, rows, tokens)?;
         Ok(tape.log_softmax(&logits, 1)?.value().clone())
     })?;
     let right = |&row: &usize| found[row][0].tokens == targets.row(row).to_vec()[1..=lengths[row]];

@@ -40,7 +40,7 @@ pub(crate) fn train(cell: Cell, layout: Layout) -> Result<f32> {
         let sentences = pack_padded(&padded, &lengths, layout)?;
         let (inputs, targets) = (sentences.trim(0, 1)?, sentences.trim(1, 0)?);
 
-        let mut tape = Tape::training(&mut rng);
+        let tape = Tape::training(&mut rng);
         let embedded = tape.embed(&model.embedding, &inputs)?;
         let encoded = tape.rnn(&model.rnn, &embedded, None)?;
         let loss =

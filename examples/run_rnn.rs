@@ -36,7 +36,6 @@ struct Flags {
 
 struct Case {
     rnn: Rnn,
-    bidirectional: bool,
     padding: Padding,
     input: PackedSequence<Tensor>,
     initial: Option<State>,
@@ -75,17 +74,16 @@ impl Case {
         let device = flags.device.parse::<packrnn::Device>()?.with_precision(precision)?;
         let pack = |padded: &Tensor| pack_padded(padded, &lengths, layout)?.to_device(&device);
         let input = pack(&padded)?;
-        let (mut rnn, bidirectional) =
-            (Rnn::from_weights(cell, &tensors)?, tensors.get("weight_ih_l0_reverse").is_some());
-        rnn.to_device(&device);
+        let mut rnn = Rnn::from_weights(cell, &tensors)?;
+        rnn.set_device(&device)?;
         let zeros = rnn.zero_state(lengths.len())?;
         let state = |hidden: Option<Tensor>, cell: Option<Tensor>| -> Result<_> {
             if hidden.is_none() && cell.is_none() {
                 return Ok(None);
             }
-            let hidden = hidden.map_or_else(|| zeros.stacked_hidden(bidirectional), Ok)?;
-            let cell = cell.or_else(|| zeros.stacked_cell(bidirectional).ok());
-            Ok(Some(State::from_stacked(&hidden, cell.as_ref(), bidirectional)?))
+            let hidden = hidden.map_or_else(|| rnn.stacked_hidden(&zeros), Ok)?;
+            let cell = cell.or_else(|| rnn.stacked_cell(&zeros).ok());
+            Ok(Some(rnn.state_from_stacked(&hidden, cell.as_ref())?))
         };
         Ok(Self {
             padding: Padding::right(layout).total_length(padded.shape()[usize::from(batch_first)]),
@@ -94,7 +92,6 @@ impl Case {
             d_output: d_output.as_ref().map(pack).transpose()?,
             d_state: state(d_h, d_c)?,
             rnn,
-            bidirectional,
             input,
         })
     }
@@ -107,46 +104,34 @@ impl Case {
         for (_, param) in self.rnn.params_mut() {
             param.values_mut()?;
         }
-        let (pass, mut gradients) =
-            (self.rnn.forward_train(&self.input, self.initial.as_ref(), None)?, Gradients::new());
+        let pass = self.rnn.forward_train(&self.input, self.initial.as_ref(), None)?;
+        let mut gradients = Gradients::new();
         let inputs =
             pass.record.backward(Some(d_output.data()), self.d_state.as_ref(), &mut gradients)?;
         Ok((pass.output, Some((inputs, gradients))))
     }
 
     fn results(&self, (output, backward): Pass) -> Result<Weights> {
-        let mut all = vec![
-            ("output".to_owned(), pad_packed(output.output(), self.padding, 0.0)?),
-            ("h_n".to_owned(), output.state().stacked_hidden(self.bidirectional)?),
-        ];
+        let (rnn, mut all) = (&self.rnn, Weights::default());
+        all.insert("output", pad_packed(output.output(), self.padding, 0.0)?);
+        all.insert("h_n", rnn.stacked_hidden(output.state())?);
         if !output.state().cell().is_empty() {
-            all.push(("c_n".to_owned(), output.state().stacked_cell(self.bidirectional)?));
+            all.insert("c_n", rnn.stacked_cell(output.state())?);
         }
-        if let Some((inputs, gradients)) = backward {
-            all.push((
-                "grad.input".to_owned(),
-                pad_packed(&self.input.map(|_| inputs.input)?, self.padding, 0.0)?,
-            ));
-            if self.given[0] {
-                all.push((
-                    "grad.h0".to_owned(),
-                    inputs.initial_state.stacked_hidden(self.bidirectional)?,
-                ));
-            }
-            if self.given[1] {
-                all.push((
-                    "grad.c0".to_owned(),
-                    inputs.initial_state.stacked_cell(self.bidirectional)?,
-                ));
-            }
-            for (name, param) in self.rnn.params() {
-                all.push((
-                    format!("grad.{name}"),
-                    gradients.get(param)?.context("a gradient is missing")?,
-                ));
-            }
+        let Some((inputs, gradients)) = backward else { return Ok(all) };
+        let d_input = self.input.map(|_| inputs.input)?;
+        all.insert("grad.input", pad_packed(&d_input, self.padding, 0.0)?);
+        if self.given[0] {
+            all.insert("grad.h0", rnn.stacked_hidden(&inputs.initial_state)?);
         }
-        Ok(all.into_iter().collect())
+        if self.given[1] {
+            all.insert("grad.c0", rnn.stacked_cell(&inputs.initial_state)?);
+        }
+        for (name, param) in rnn.params() {
+            let gradient = gradients.get(param)?.context("a gradient is missing")?;
+            all.insert(format!("grad.{name}"), gradient);
+        }
+        Ok(all)
     }
 }
 

@@ -17,7 +17,9 @@ struct Batch {
 
 fn batch(size: usize, rng: &mut Rng) -> Result<Batch> {
     let lexicon = ["the", "it", "fish", "run", "saw", "duck", "light", "book", "park"];
-    let (mut texts, mut numbers, mut tags) = (Vec::new(), Vec::new(), Vec::new());
+    let mut texts = Vec::new();
+    let mut numbers = Vec::new();
+    let mut tags = Vec::new();
     for _ in 0..size {
         let words: Vec<_> =
             (0..2 + rng.below(12)).map(|_| lexicon[rng.below(lexicon.len())]).collect();
@@ -47,7 +49,7 @@ struct Tagger {
 packrnn::impl_module!(Tagger { characters, rnn, output });
 
 impl Tagger {
-    fn logits(&self, tape: &mut Tape, batch: &Batch) -> Result<PackedSequence<Var>> {
+    fn logits(&self, tape: &Tape, batch: &Batch) -> Result<PackedSequence<Var>> {
         let characters = tape.embed(&self.characters, &batch.characters)?;
         let words = tape.pool_words(&characters, &batch.words, Reduction::Max)?;
         let encoded = tape.rnn(&self.rnn, &words, None)?;
@@ -65,15 +67,14 @@ pub(crate) fn train() -> Result<f32> {
     };
     let mut optimizer = Optimizer::lazy_adam(1e-2);
     for _ in 0..200 {
-        let (batch, mut tape) = (batch(32, &mut rng)?, Tape::recording());
-        let logits = model.logits(&mut tape, &batch)?;
+        let (batch, tape) = (batch(32, &mut rng)?, Tape::recording());
+        let logits = model.logits(&tape, &batch)?;
         let loss = tape.cross_entropy(&logits, &batch.tags, Loss::Mean)?;
         optimizer.step(&mut model, &tape.backward(&loss)?)?;
     }
     let test = batch(500, &mut rng)?;
-    let logits = model.logits(&mut Tape::inference(), &test)?;
-    let rows = logits.data().value().values()?.chunks(3).zip(test.tags.data());
-    let right = rows.filter(|(row, tag)| row.iter().all(|logit| *logit <= row[**tag])).count();
+    let guesses = model.logits(&Tape::inference(), &test)?.data().value().argmax(1)?;
+    let right = guesses.iter().zip(test.tags.data()).filter(|(guess, tag)| guess == tag).count();
     Ok(right as f32 / test.tags.tokens() as f32)
 }
 

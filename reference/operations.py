@@ -71,6 +71,16 @@ def general() -> Iterator[Case]:
     yield case("detach", lambda x: x * x.detach(), cube)
     yield case("layer_norm", lambda x: F.layer_norm(x, [4], ramp(2, 4)[0], ramp(2, 4)[1]), cube)
     yield case("linear", lambda x: F.linear(x, ramp(5, 4), ramp(1, 5)[0]), cube)
+    for name in ("minimum", "maximum"):
+        yield case(name, getattr(torch, name), cube, [3, 1])
+    yield case("tie", lambda x: torch.maximum(x, x.detach()), cube)
+    yield case("clamp", lambda x: x.clamp(-0.3, 0.8), cube)
+    yield case("powf", lambda x: x**3, cube)
+    yield case("norm1", lambda x: x.relu().norm(dim=1), [8, 2])
+    yield case("cosine1", F.cosine_similarity, cube, cube)
+    yield case("index1", lambda x: x[:, 2], cube)
+    yield case("unsqueeze3", lambda x: x.unsqueeze(3), cube)
+    yield case("huber", partial(F.huber_loss, delta=0.7), cube, cube)
 
 
 def losses() -> Iterator[Case]:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -147,7 +148,7 @@ def awd() -> dict[str, Tensor]:
             averaged.append(average is not None)
             if average is not None:
                 average.update_parameters(model)
-        result = model if average is None else average.module
+        result: Any = model if average is None else average.module
         history.append(result(valid, {}, lambda _, *shape: torch.ones(shape))[0].item())
         if average is None and history[-1] > min(history[:-2], default=torch.inf):
             average = swa_utils.AveragedModel(copy.deepcopy(model))

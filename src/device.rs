@@ -4,10 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::kernels::{EMULATE, Format};
-use crate::{Error, Result};
+use crate::{Error, Precision, Result};
 
 #[cfg(feature = "cuda-unpinned")]
 use crate::cudnn::Gpu;
@@ -28,27 +26,10 @@ impl Gpu {
     }
 }
 
-/// The number format of matrix products. Their sums and the stored weights are always f32.
-///
-/// On a CPU it applies to recurrent and linear layers, and on a GPU to recurrent layers only.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Precision {
-    /// Full single precision.
-    #[default]
-    F32,
-    /// f32 data, multiplied with 10 bits of mantissa on a GPU's tensor cores.
-    Tf32,
-    /// Operands with 7 bits of mantissa. A CPU needs AVX-512 with its bf16 extension, as on Zen 4
-    /// or Sapphire Rapids. A GPU rounds the states and the outputs too.
-    Bf16,
-}
-
-/// The CPU, which is the default, or a GPU. Give it to [`Module::to_device`](crate::Module::to_device).
+/// The CPU, which is the default, or a GPU. Give it to [`Module::set_device`](crate::Module::set_device).
 ///
 /// Only recurrent layers run on a GPU. Everything else runs on the host and fetches what it needs.
-/// It parses from `cpu`, `cuda`, `cuda:N` and `auto`.
+/// It parses from `cpu`, `cuda`, `cuda:N`, `auto` and `auto:N`, where N is the number of a GPU.
 #[derive(Clone, Debug, Default)]
 pub struct Device {
     /// With its number.
@@ -74,7 +55,12 @@ impl Device {
 
     /// The first GPU if it works, and otherwise the CPU. A layer with an option that cuDNN lacks runs on the CPU.
     pub fn auto() -> Self {
-        let device = Self::cuda(0).unwrap_or_else(|error| Self {
+        Self::cuda_or_cpu(0)
+    }
+
+    /// As [`Self::auto`], with the GPU of this number.
+    fn cuda_or_cpu(ordinal: usize) -> Self {
+        let device = Self::cuda(ordinal).unwrap_or_else(|error| Self {
             fallback_reason: Some(error.to_string().into()),
             ..Self::cpu()
         });
@@ -138,12 +124,12 @@ impl FromStr for Device {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        match (name, name.strip_prefix("cuda:").map(str::parse)) {
-            ("cpu", _) => Ok(Self::cpu()),
-            ("auto", _) => Ok(Self::auto()),
-            ("cuda", _) => Self::cuda(0),
-            (_, Some(Ok(ordinal))) => Self::cuda(ordinal),
-            _ => Err(Error::invalid("device", "cpu, cuda, cuda:N or auto", name)),
+        let (kind, ordinal) = name.split_once(':').unwrap_or((name, "0"));
+        match (kind, ordinal.parse()) {
+            _ if name == "cpu" => Ok(Self::cpu()),
+            ("cuda", Ok(ordinal)) => Self::cuda(ordinal),
+            ("auto", Ok(ordinal)) => Ok(Self::cuda_or_cpu(ordinal)),
+            _ => Err(Error::invalid("device", "cpu, cuda, cuda:N, auto or auto:N", name)),
         }
     }
 }
@@ -154,11 +140,5 @@ impl fmt::Display for Device {
             Some((ordinal, _)) => write!(f, "cuda:{ordinal}"),
             None => f.write_str("cpu"),
         }
-    }
-}
-
-impl fmt::Display for Precision {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(f)
     }
 }

@@ -57,6 +57,15 @@ pub enum Error {
         /// What happened, and what can be done.
         reason: String,
     },
+    /// Training met a number that is not finite.
+    #[error("step {step}: {quantity} is not finite; try a lower rate")]
+    #[non_exhaustive]
+    Diverged {
+        /// The update, from 1.
+        step: usize,
+        /// What was NaN or infinite.
+        quantity: String,
+    },
     /// Stored weights do not fit the model they are loaded into.
     #[error(
         "the weights do not fit the model{}{}{}",

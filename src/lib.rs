@@ -16,23 +16,26 @@ mod device;
 mod error;
 mod files;
 mod kernels;
+mod precision;
 mod rng;
+mod shape;
 mod storage;
 mod tensor;
 
 pub use ndarray;
 
 pub use autograd::{Attention, Tape, Var};
-pub use device::{Device, Precision};
+pub use device::Device;
 pub use embedding::{Bags, Embedding, EmbeddingBag};
 pub use error::{Error, Result};
 pub use kernels::{instruction_set, release_buffers};
 pub use nn::{CrossEntropy, Dropout, LayerNorm, Linear, LinearRef, Loss};
 pub use packed::{
-    CattedSequence, Groups, Layout, Offsets, PackedSequence, Padding, Reduction, cat_padded,
-    pack_padded, pad_packed,
+    CattedSequence, Groups, Layout, Offsets, PackedSequence, Packing, Padding, Ragged, Reduction,
+    cat_padded, pack_padded, pad_packed,
 };
 pub use param::{Gradients, Module, Param, Recorded, RowGradient, Weights};
+pub use precision::Precision;
 pub use rng::Rng;
 pub use rnn::{Cell, Rnn, State};
 pub use tensor::Tensor;

@@ -4,18 +4,20 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ndarray::{Array, ArrayD, ArrayRef, ArrayViewD, Dimension, IxDyn};
+use ndarray::{Array, ArrayD, ArrayRef, ArrayViewD, Axis, Dimension, IxDyn};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::error::{check_shape, check_size, ensure};
+use crate::error::{check_size, ensure};
 use crate::kernels::elementwise::{combine, par_combine};
 use crate::kernels::{Buffer, Mat, MatMut, parallel};
+use crate::shape::{check_axis, concatenated_shape, fold, with_axis};
 use crate::storage::Storage;
 use crate::{Device, Error, Result};
 
 /// An immutable, row-major array of f32. A clone shares the data.
 ///
-/// It is made from an owned ndarray without a copy, and viewed as one without a copy.
+/// It is made from an owned ndarray without a copy, and viewed as one without a copy. The
+/// conversions will stay f32, so a literal such as `array![1.0]` needs no suffix.
 ///
 /// ```
 /// use packrnn::{Tensor, ndarray::array};
@@ -79,6 +81,20 @@ impl Tensor {
         }
     }
 
+    /// Where along `axis` the largest value lies, without that axis. The first NaN or the first of
+    /// equals wins.
+    ///
+    /// # Errors
+    /// If there is no such axis, or it is empty.
+    pub fn argmax(&self, axis: usize) -> Result<ArrayD<usize>> {
+        check_axis("argmax", self.shape(), axis)?;
+        ensure(self.shape()[axis] > 0, "argmax", "an axis with elements", "an empty one")?;
+        Ok(self.view()?.map_axis(Axis(axis), |line| {
+            let beats = |x: f32, best: f32| x > best || x.is_nan() && !best.is_nan();
+            (0..line.len()).fold(0, |best, at| if beats(line[at], line[best]) { at } else { best })
+        }))
+    }
+
     /// The same elements in another shape, without a copy.
     ///
     /// # Errors
@@ -95,7 +111,7 @@ impl Tensor {
     }
 
     /// The same elements on `device`. On a GPU, recurrent layers take them with no further transfer,
-    /// and their outputs and gradients stay there until something reads them.
+    /// and their outputs and gradients stay there until something reads them. A GPU in bf16 rounds them.
     ///
     /// # Errors
     /// If the transfer fails, or the GPU is out of memory.
@@ -217,48 +233,6 @@ impl Tensor {
             })
         })
     }
-}
-
-/// The element counts of the axes before `axis`, and of the rest.
-pub(crate) fn fold(shape: &[usize], axis: usize) -> (usize, usize) {
-    (shape[..axis].iter().product(), shape[axis..].iter().product())
-}
-
-pub(crate) fn with_axis(shape: &[usize], axis: usize, len: usize) -> Vec<usize> {
-    [&shape[..axis], &[len], &shape[axis + 1..]].concat()
-}
-
-pub(crate) fn check_axis(operation: &str, shape: &[usize], axis: usize) -> Result<()> {
-    ensure(
-        axis < shape.len(),
-        operation,
-        format_args!("an axis of shape {shape:?}"),
-        format_args!("axis {axis}"),
-    )
-}
-
-/// Checks that the last axis has `size` elements, and returns its number.
-pub(crate) fn check_features(argument: &str, shape: &[usize], size: usize) -> Result<usize> {
-    match shape.last() {
-        Some(&last) if last == size => Ok(shape.len() - 1),
-        _ => Err(Error::shape(argument, format!("[.., {size}]"), shape)),
-    }
-}
-
-pub(crate) fn concatenated_shape<'a>(
-    mut shapes: impl Iterator<Item = &'a [usize]>,
-    axis: usize,
-) -> Result<Vec<usize>> {
-    let first = shapes.next().ok_or_else(|| Error::invalid("concatenate", "a part", "none"))?;
-    check_axis("concatenate", first, axis)?;
-    let mut len = first[axis];
-    for shape in shapes {
-        let own = shape.get(axis).copied().unwrap_or(0);
-        check_shape("concatenate", shape, &with_axis(first, axis, own))?;
-        len = len.saturating_add(own);
-    }
-    let shape = with_axis(first, axis, len);
-    check_size("concatenate", &shape).map(|_| shape)
 }
 
 impl<D: Dimension> From<Array<f32, D>> for Tensor {

@@ -29,9 +29,9 @@ static ALLOCATOR: Counting = Counting;
 
 #[test]
 fn a_step_of_one_stream_allocates_nothing_after_the_first() -> packrnn::Result<()> {
-    let (lstm, gru) =
-        (Rnn::builder(packrnn::Cell::Lstm, 40, 256), Rnn::builder(packrnn::Cell::Gru, 40, 100));
-    for config in [lstm.proj_size(64).zoneout(0.1, 0.1), gru] {
+    let lstm = Rnn::builder(packrnn::Cell::Lstm, 40, 256);
+    let gru = Rnn::builder(packrnn::Cell::Gru, 40, 100);
+    for config in [lstm.proj_size(64).zoneout(0.1).cell_zoneout(0.1), gru] {
         let (rnn, input) = (config.num_layers(3).build(&mut Rng::new(1))?, Array2::ones((1, 40)));
         let mut state = rnn.zero_state(1)?;
         rnn.step(&input, &mut state)?;

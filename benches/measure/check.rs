@@ -11,8 +11,9 @@ use crate::random;
 impl Layer {
     /// The outputs, the final state and every gradient, from a random state.
     fn everything(&self, device: &Device) -> Result<Vec<Tensor>> {
-        let ((rnn, x), rng, mut gradients) =
-            (self.build(device)?, &mut Rng::new(3), Gradients::new());
+        let (rnn, x) = self.build(device)?;
+        let rng = &mut Rng::new(3);
+        let mut gradients = Gradients::new();
         let initial = rnn
             .zero_state(x.lengths().len())?
             .try_map(|part| anyhow::Ok(random(part.shape(), rng)))?;
@@ -61,16 +62,14 @@ fn dropout_error(device: &Device) -> Result<f64> {
     for (name, param) in rnn.params_mut() {
         param.set_value(Array2::eye(32) * f32::from(name.contains("_ih")))?;
     }
-    rnn.to_device(device);
-    let (x, rng) = (
-        PackedSequence::new(
-            Tensor::from(Array2::ones((200, 32))),
-            Packing::from_lengths(&[80, 120])?,
-        )?,
-        &mut Rng::new(2),
-    );
-    let (pass, next) =
-        (rnn.forward_train(&x, None, Some(rng))?, rnn.forward_train(&x, None, Some(rng))?.output);
+    rnn.set_device(device)?;
+    let x = PackedSequence::new(
+        Tensor::from(Array2::ones((200, 32))),
+        Packing::from_lengths(&[80, 120])?,
+    )?;
+    let rng = &mut Rng::new(2);
+    let pass = rnn.forward_train(&x, None, Some(rng))?;
+    let next = rnn.forward_train(&x, None, Some(rng))?.output;
     let mask = pass.output.output().data();
     let dropped = mask.values()?.iter().filter(|&&y| y == 0.0).count();
     ensure!((3000..3400).contains(&dropped), "{dropped} of 6400 were dropped");

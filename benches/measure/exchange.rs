@@ -23,13 +23,16 @@ pub fn run() -> Result<()> {
     let [source, target] =
         WORDS.map(|size| Vocabulary::new(Unit::Words, (2..size).map(|id| id.to_string())));
     let rng = &mut Rng::new(cluster.rank() as u64);
-    let (mut model, mut seconds, mut floats) =
-        (Translator::new(NmtConfig::default(), &source?, &target?, rng)?, Vec::new(), 0);
+    let mut model = Translator::new(NmtConfig::default(), &source?, &target?, rng)?;
+    let mut seconds = Vec::new();
+    let mut floats = 0;
     for _ in 0..21 {
         let mut gradients = Gradients::new();
-        for (embedding, words) in model.embeddings_mut().into_iter().zip(WORDS) {
+        let sides = [Translator::source_embedding_mut, Translator::target_embedding_mut];
+        for (side, words) in sides.into_iter().zip(WORDS) {
             let zipf = |_| (words as f32).powf(rng.uniform(0.0, 0.999)) as usize;
-            let pass = embedding.forward_train(&(0..TOKENS).map(zipf).collect::<Vec<_>>(), None)?;
+            let pass =
+                side(&mut model).forward_train(&(0..TOKENS).map(zipf).collect::<Vec<_>>(), None)?;
             pass.record.backward(&pass.output, &mut gradients)?;
         }
         let dense = gradients.missing(&model);

@@ -28,26 +28,28 @@ impl Layer {
         let config = match self.option.as_deref() {
             None => config,
             Some("dropout") => config.dropout(0.3),
-            Some("locked_dropout") => config.locked_dropout(0.3, 0.3, 0.3),
+            Some("locked_dropout") => config
+                .locked_input_dropout(0.3)
+                .locked_hidden_dropout(0.3)
+                .locked_output_dropout(0.3),
             Some("weight_dropout") => config.weight_dropout(0.3),
             Some("state_dropout") => config.state_dropout(0.3),
-            Some("zoneout") => config.zoneout(0.1, 0.1),
+            Some("zoneout") => config.zoneout(0.1).cell_zoneout(0.1),
             Some("projection") => config.proj_size(self.hidden / 2),
             Some("unbiased") => config.bias(false),
             Some(other) => bail!("no option {other}"),
         };
-        let (mut rnn, x) = (
-            config.build(&mut Rng::new(1))?,
-            random(&[self.lengths.iter().sum(), self.inputs], &mut Rng::new(2)),
-        );
-        rnn.to_device(device);
+        let mut rnn = config.build(&mut Rng::new(1))?;
+        let x = random(&[self.lengths.iter().sum(), self.inputs], &mut Rng::new(2));
+        rnn.set_device(device)?;
         Ok((rnn, PackedSequence::new(x, Packing::from_lengths(&self.lengths)?)?.to_device(device)?))
     }
 
     /// A call that runs one pass. On the CPU a training pass starts with changed weights, as after
     /// an optimiser's step.
     fn pass(&self, device: &Device) -> Result<impl FnMut() -> packrnn::Result<()>> {
-        let ((mut rnn, x), mut rng) = (self.build(device)?, Rng::new(3));
+        let (mut rnn, x) = self.build(device)?;
+        let mut rng = Rng::new(3);
         let rows = if self.train { x.tokens() } else { 0 };
         let d_output = random(&[rows, rnn.config().output_size()], &mut rng).to_device(device)?;
         let on_cpu = device.to_string() == "cpu";
@@ -79,7 +81,8 @@ impl Layer {
     /// The time of a backward pass from the final state alone, whose gradient vanishes on its way,
     /// over that of one that gets a new gradient at every step.
     pub fn cost_of_vanishing(&self, device: &Device) -> Result<f64> {
-        let ((rnn, x), rng) = (self.build(device)?, &mut Rng::new(3));
+        let (rnn, x) = self.build(device)?;
+        let rng = &mut Rng::new(3);
         let seconds = |d_output: Option<&Tensor>| {
             let pass = rnn.forward_train(&x, None, None)?;
             once(|| {

@@ -1,7 +1,7 @@
 //! Whole models.
 
 use anyhow::Result;
-use packrnn::models::{LanguageModel, LmConfig, NmtConfig, NmtRecipe, Run, Translator};
+use packrnn::models::{LanguageModel, LmPreset, NmtConfig, NmtRecipe, Run, Translator};
 use packrnn::text::{Corpus, CorpusBuilder, ParallelCorpus, Unit, Vocabulary};
 use packrnn::{Device, Module, Optimizer, Rng};
 use serde::Deserialize;
@@ -36,28 +36,27 @@ impl Model {
     pub fn seconds_per_token(&self, device: &Device) -> Result<f64> {
         let (rng, text) = (&mut Rng::new(1), self.corpus(0)?);
         let rate = if self.name == "translator" {
-            let (mut config, mut recipe, pairs) = (
-                NmtConfig::default(),
-                NmtRecipe::default(),
-                ParallelCorpus::new(text, self.corpus(1)?)?,
-            );
-            (config.embedding_size, config.hidden_size) =
-                (config.embedding_size / self.shrink, config.hidden_size / self.shrink);
+            let mut config = NmtConfig::default();
+            let mut recipe = NmtRecipe::default();
+            let pairs = ParallelCorpus::new(text, self.corpus(1)?)?;
+            config.embedding_size /= self.shrink;
+            config.hidden_size /= self.shrink;
             let mut model = Translator::new(
                 config,
                 pairs.source().vocabulary(),
                 pairs.target().vocabulary(),
                 rng,
             )?;
-            model.to_device(device);
+            model.set_device(device)?;
             recipe.optimization.epochs = 1;
             model.train(&pairs, None, &recipe, Run::in_memory())?
         } else {
-            let (mut config, mut recipe) = LmConfig::preset(&self.name)?;
-            (config.embedding_size, config.hidden_size) =
-                (config.embedding_size / self.shrink, config.hidden_size / self.shrink);
+            let preset: LmPreset = serde_json::from_value(self.name.replace('-', "_").into())?;
+            let (mut config, mut recipe) = (preset.config(), preset.recipe());
+            config.embedding_size /= self.shrink;
+            config.hidden_size /= self.shrink;
             let mut model = LanguageModel::new(config, text.vocabulary(), rng)?;
-            model.to_device(device);
+            model.set_device(device)?;
             recipe.optimization.epochs = 1;
             model.train(&text, None, &recipe, Run::in_memory())?
         };
@@ -68,7 +67,7 @@ impl Model {
 /// One step of the example, with the making of its batch.
 pub fn classifier_seconds() -> Result<f64> {
     let rng = &mut Rng::new(1);
-    let (mut model, mut optimizer) =
-        (classifier::Classifier::new(128, rng)?, Optimizer::adam(2e-3));
+    let mut model = classifier::Classifier::new(128, rng)?;
+    let mut optimizer = Optimizer::adam(2e-3);
     crate::clock::time(|| model.learn(&mut optimizer, &classifier::batch(32, rng)?))
 }

@@ -24,18 +24,20 @@ pub struct Ragged {
 
 impl Ragged {
     /// Times `operation`, and if wanted the backward pass from a given gradient of its result too.
-    fn run(&self, operation: impl Fn(&mut Tape) -> packrnn::Result<Var>) -> Result<f64> {
-        let d_output = random(operation(&mut Tape::inference())?.shape(), &mut Rng::new(2));
+    fn run(&self, operation: impl Fn(&Tape) -> packrnn::Result<Var>) -> Result<f64> {
+        let d_output = random(operation(&Tape::inference())?.shape(), &mut Rng::new(2));
         time(|| {
-            let mut tape = if self.backward { Tape::recording() } else { Tape::inference() };
-            let (output, d_output) = (operation(&mut tape)?, d_output.clone());
-            let seeded = tape.custom(&[&output], 0.0, |_| Ok(vec![d_output]))?;
+            let tape = if self.backward { Tape::recording() } else { Tape::inference() };
+            let (output, d_output) = (operation(&tape)?, d_output.clone());
+            let seeded = tape.custom([&output], 0.0, |_| Ok(vec![d_output]))?;
             self.backward.then(|| tape.backward(&seeded)).transpose()
         })
     }
 
     pub fn seconds(&self) -> Result<f64> {
-        let (rng, lengths, layout) = (&mut Rng::new(1), &self.lengths, Layout::BatchFirst);
+        let rng = &mut Rng::new(1);
+        let lengths = &self.lengths;
+        let layout = Layout::BatchFirst;
         let (name, mode) = self.operation.split_once(' ').unwrap_or((&self.operation, "sum"));
         let table = || {
             Embedding::builder(self.rows, self.width)
@@ -59,10 +61,8 @@ impl Ragged {
             }
             "bag" => {
                 let table = Embedding::builder(self.rows, self.width).build(rng)?;
-                let (bag, offsets) = (
-                    EmbeddingBag::new(table, serde_json::from_value(mode.into())?)?,
-                    pack.convert::<Offsets>()?,
-                );
+                let bag = EmbeddingBag::new(table, serde_json::from_value(mode.into())?)?;
+                let offsets = pack.convert::<Offsets>()?;
                 self.run(|tape| {
                     tape.embed_bags(
                         &bag,

@@ -1,17 +1,16 @@
-//! Element-wise operations, each with its derivative.
-
-use ndarray::{ArrayRef, Dimension};
+//! Element-wise operations on two operands, each with its derivatives.
 
 use super::broadcast::{common_shape, expand, sum_to};
 use super::{Operand, Tape, Var};
-use crate::error::check_shape;
-use crate::kernels::elementwise::{Activation, activate};
-use crate::kernels::parallel;
-use crate::packed::{Either, Form, Join, Like};
+use crate::error::ensure;
+use crate::packed::{Batch, Either, Form, Join};
 use crate::{Result, Tensor};
 
 /// From the result's gradient and both operands to the gradient of one of them, before any summing.
 pub(super) type Partial = fn(Tensor, &Tensor, &Tensor) -> Result<Tensor>;
+
+/// Those of `a - b`.
+pub(super) const DIFFERENCE: [Partial; 2] = [|d, _, _| Ok(d), |d, _, _| d.map(|d| -d)];
 
 /// `d` times `slope` of each pair of elements.
 pub(super) fn chain(
@@ -23,18 +22,36 @@ pub(super) fn chain(
     a.clone().zip(b, slope)?.zip(&d, |slope, d| slope * d)
 }
 
-pub(super) fn activated(activation: Activation, x: &Tensor) -> Result<Tensor> {
-    let values = x.values()?;
-    Tensor::build(x.shape(), |out| {
-        parallel::for_chunks([out], |range, [out]| activate(activation, out, &values[range]))
-    })
+/// The share of an extreme's gradient that goes to `a`, if the larger side takes it.
+fn share_of_larger(a: f32, b: f32) -> f32 {
+    if a == b { 0.5 } else { f32::from(a > b) }
 }
 
-/// Arithmetic broadcasts as in NumPy and PyTorch. An `f32` is an operand too.
+/// Refuses rows that are not ragged beside rows that are. With as many sequences as tokens, one row
+/// for each sequence would pass for one for each token.
+fn check_no_plain_rows(
+    operation: &str,
+    plain: (&impl Batch, &Var),
+    other: (&impl Batch, &Var),
+) -> Result<()> {
+    let (shape, others) = (plain.1.shape(), other.1.shape());
+    let mixed = plain.0.form().sequences().is_none() && other.0.form().sequences().is_some();
+    ensure(
+        !mixed || shape.len() != others.len() || shape[0] == 1,
+        operation,
+        format_args!(
+            "a ragged batch beside the ragged {others:?} (see `repeat` and `Ragged::new`)"
+        ),
+        format_args!("the plain {shape:?}"),
+    )
+}
+
+/// Arithmetic broadcasts as in NumPy and PyTorch. An `f32` is an operand too. Beside a ragged batch,
+/// a plain operand is the same for every token: to give each sequence its own, [`Self::repeat`] it.
 impl Tape {
     /// `a + b`.
     pub fn add<A: Operand<Form: Join<B::Form>>, B: Operand>(
-        &mut self,
+        &self,
         a: &A,
         b: &B,
     ) -> Result<Either<A, B, Var>> {
@@ -43,16 +60,16 @@ impl Tape {
 
     /// `a - b`.
     pub fn sub<A: Operand<Form: Join<B::Form>>, B: Operand>(
-        &mut self,
+        &self,
         a: &A,
         b: &B,
     ) -> Result<Either<A, B, Var>> {
-        self.binary("sub", a, b, |a, b| a - b, [|d, _, _| Ok(d), |d, _, _| d.map(|d| -d)])
+        self.binary("sub", a, b, |a, b| a - b, DIFFERENCE)
     }
 
     /// `a * b`.
     pub fn mul<A: Operand<Form: Join<B::Form>>, B: Operand>(
-        &mut self,
+        &self,
         a: &A,
         b: &B,
     ) -> Result<Either<A, B, Var>> {
@@ -67,7 +84,7 @@ impl Tape {
 
     /// `a / b`.
     pub fn div<A: Operand<Form: Join<B::Form>>, B: Operand>(
-        &mut self,
+        &self,
         a: &A,
         b: &B,
     ) -> Result<Either<A, B, Var>> {
@@ -76,92 +93,30 @@ impl Tape {
         self.binary("div", a, b, |a, b| a / b, partials)
     }
 
-    /// The hyperbolic tangent.
-    pub fn tanh<X: Operand>(&mut self, x: &X) -> Result<Like<X, Var>> {
-        self.by_output("tanh", x, |x| activated(Activation::Tanh, x), |d, y| d * (1.0 - y * y))
+    /// The larger of `a` and `b`. Equals share the gradient.
+    pub fn maximum<A: Operand<Form: Join<B::Form>>, B: Operand>(
+        &self,
+        a: &A,
+        b: &B,
+    ) -> Result<Either<A, B, Var>> {
+        let partials: [Partial; 2] =
+            [|d, a, b| chain(d, a, b, share_of_larger), |d, a, b| chain(d, b, a, share_of_larger)];
+        self.binary("maximum", a, b, |a, b| if a > b || a.is_nan() { a } else { b }, partials)
     }
 
-    /// The logistic function.
-    pub fn sigmoid<X: Operand>(&mut self, x: &X) -> Result<Like<X, Var>> {
-        self.by_output(
-            "sigmoid",
-            x,
-            |x| activated(Activation::Sigmoid, x),
-            |d, y| d * y * (1.0 - y),
-        )
-    }
-
-    /// `max(x, 0)`.
-    pub fn relu<X: Operand>(&mut self, x: &X) -> Result<Like<X, Var>> {
-        let relu = |x: &Tensor| x.map(|x| if x < 0.0 { 0.0 } else { x });
-        self.by_output("relu", x, relu, |d, y| if y <= 0.0 { 0.0 } else { d })
-    }
-
-    /// `e` to the power `x`.
-    pub fn exp<X: Operand>(&mut self, x: &X) -> Result<Like<X, Var>> {
-        self.by_output("exp", x, |x| activated(Activation::Exp, x), |d, y| d * y)
-    }
-
-    /// The square root.
-    pub fn sqrt<X: Operand>(&mut self, x: &X) -> Result<Like<X, Var>> {
-        self.by_output("sqrt", x, |x| x.map(f32::sqrt), |d, y| d / (2.0 * y))
-    }
-
-    /// The natural logarithm.
-    pub fn log<X: Operand>(&mut self, x: &X) -> Result<Like<X, Var>> {
-        self.by_input("log", x, f32::ln, |d, x| d / x)
-    }
-
-    /// The absolute value.
-    pub fn abs<X: Operand>(&mut self, x: &X) -> Result<Like<X, Var>> {
-        self.by_input("abs", x, f32::abs, |d, x| if x == 0.0 { 0.0 } else { d * x.signum() })
-    }
-
-    /// `x` with `value` wherever `mask`, which broadcasts to its shape, is true.
-    pub fn masked_fill<X: Operand, D: Dimension>(
-        &mut self,
-        x: &X,
-        mask: &ArrayRef<bool, D>,
-        value: f32,
-    ) -> Result<Like<X, Var>> {
-        let (input, mask) = (self.take("masked_fill", x)?, Tensor::from(mask.mapv(f32::from)));
-        let shape = common_shape("masked_fill", (x, input.shape()), (&mask, mask.shape()))?;
-        check_shape("masked_fill: mask", &shape, input.shape())?;
-        let mask = expand(&mask, &shape)?;
-        let fill =
-            move |x: Tensor, value| x.zip(&mask, |x, masked| if masked == 0.0 { x } else { value });
-        let output = fill(input.tensor.clone(), value)?;
-        Ok(x.form().wrap(self.record_unary(&input, output, move |d| fill(d, 0.0))))
-    }
-
-    /// A function whose `derivative` takes the output's gradient and the output.
-    fn by_output<X: Operand>(
-        &mut self,
-        operation: &str,
-        x: &X,
-        f: impl FnOnce(&Tensor) -> Result<Tensor>,
-        derivative: impl Fn(f32, f32) -> f32 + Send + Sync + 'static,
-    ) -> Result<Like<X, Var>> {
-        let input = self.take(operation, x)?;
-        let y = f(&input.tensor)?;
-        Ok(x.form().wrap(self.record_unary(&input, y.clone(), move |d| d.zip(&y, derivative))))
-    }
-
-    /// A function whose `derivative` takes the output's gradient and the input.
-    fn by_input<X: Operand>(
-        &mut self,
-        operation: &str,
-        x: &X,
-        f: impl Fn(f32) -> f32 + Sync,
-        derivative: impl Fn(f32, f32) -> f32 + Send + Sync + 'static,
-    ) -> Result<Like<X, Var>> {
-        let input = self.take(operation, x)?;
-        let (y, kept) = (input.tensor.map(f)?, input.tensor.clone());
-        Ok(x.form().wrap(self.record_unary(&input, y, move |d| d.zip(&kept, derivative))))
+    /// The smaller of `a` and `b`. Equals share the gradient.
+    pub fn minimum<A: Operand<Form: Join<B::Form>>, B: Operand>(
+        &self,
+        a: &A,
+        b: &B,
+    ) -> Result<Either<A, B, Var>> {
+        let partials: [Partial; 2] =
+            [|d, a, b| chain(d, b, a, share_of_larger), |d, a, b| chain(d, a, b, share_of_larger)];
+        self.binary("minimum", a, b, |a, b| if a < b || a.is_nan() { a } else { b }, partials)
     }
 
     fn binary<A: Operand<Form: Join<B::Form>>, B: Operand>(
-        &mut self,
+        &self,
         operation: &str,
         a: &A,
         b: &B,
@@ -172,7 +127,7 @@ impl Tape {
     }
 
     pub(super) fn broadcast(
-        &mut self,
+        &self,
         operation: &str,
         a: &impl Operand,
         b: &impl Operand,
@@ -180,6 +135,8 @@ impl Tape {
         partials: [Partial; 2],
     ) -> Result<Var> {
         let sides = [self.take(operation, a)?, self.take(operation, b)?];
+        check_no_plain_rows(operation, (a, &sides[0]), (b, &sides[1]))?;
+        check_no_plain_rows(operation, (b, &sides[1]), (a, &sides[0]))?;
         let shape = common_shape(operation, (a, sides[0].shape()), (b, sides[1].shape()))?;
         let (a, b) = (expand(&sides[0].tensor, &shape)?, expand(&sides[1].tensor, &shape)?);
         let output = a.clone().zip(&b, f)?;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::tape::Flow;
+use super::flow::Flow;
 use super::{Operand, Tape, Var};
 use crate::error::{check_positive, check_shape, ensure};
 use crate::kernels::elementwise::{add_scaled, dot};
@@ -11,7 +11,7 @@ use crate::packed::{Arrangement, Plain, Ragged, RowMap};
 use crate::{CattedSequence, Error, Groups, Linear, Offsets, Result, Rng, Tensor};
 
 /// How a query `q` is compared with a row `m` of the memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Score {
@@ -32,7 +32,7 @@ pub enum Score {
 /// use packrnn::{Attention, Layout, Rng, Tape, autograd::Score, ndarray::{Array2, Array3}};
 ///
 /// let attention = Attention::new(Score::General, 4, 6, &mut Rng::new(1))?;
-/// let mut tape = Tape::inference();
+/// let tape = Tape::inference();
 /// let encoded = tape.pack_padded(&Array3::<f32>::ones((2, 5, 6)), &[5, 2], Layout::BatchFirst)?;
 /// let memory = tape.memory(&attention, &encoded)?;
 /// let attended = tape.attend(&attention, &memory, &Array2::<f32>::ones((2, 4)))?;
@@ -124,8 +124,11 @@ impl Attended {
 
 impl Tape {
     /// Prepares a ragged batch of `[N, memory_size]` rows, once for all the steps that attend to it.
+    ///
+    /// # Errors
+    /// If the rows have another width.
     pub fn memory(
-        &mut self,
+        &self,
         attention: &Attention,
         encoded: &impl Operand<Form: Arrangement>,
     ) -> Result<Memory> {
@@ -139,14 +142,18 @@ impl Tape {
     }
 
     /// Attends with `query`, `[B, query_size]`: one row for each sequence of the memory.
+    ///
+    /// # Errors
+    /// If the query has another shape, or the memory was made for a layer of other sizes.
     pub fn attend(
-        &mut self,
+        &self,
         attention: &Attention,
         memory: &Memory,
         query: &impl Operand<Form = Plain>,
     ) -> Result<Attended> {
-        let (query, keys, seen) =
-            (self.take("attend", query)?, self.take("attend", &memory.keys)?, &memory.seen);
+        let query = self.take("attend", query)?;
+        let keys = self.take("attend", &memory.keys)?;
+        let seen = &memory.seen;
         check_shape("attend: query", query.shape(), &[seen.count(), attention.query_size])?;
         if keys.shape()[1] != attention.query_size {
             return Err(Error::shape(
@@ -159,10 +166,8 @@ impl Tape {
             None => self.dots(seen, keys, query)?,
             Some((projection, energy)) => {
                 let projected = self.linear(projection, &query)?;
-                let (own, keys) = (
-                    self.repeat(&projected, seen.offsets())?,
-                    self.select_rows(&keys, seen.rows())?,
-                );
+                let own = self.repeat(&projected, seen.offsets())?;
+                let keys = self.select_rows(&keys, seen.rows())?;
                 let sums = self.add(own.data(), &keys)?;
                 let hidden = self.tanh(&sums)?;
                 let scores = self.linear(energy, &hidden)?;
@@ -178,7 +183,7 @@ impl Tape {
     }
 
     /// Each query's dot product with each row of `table` that it sees.
-    fn dots(&mut self, seen: &Groups, table: Var, queries: Var) -> Result<Var> {
+    fn dots(&self, seen: &Groups, table: Var, queries: Var) -> Result<Var> {
         let (output, seen) = (dots(seen, &table.tensor, &queries.tensor)?, seen.clone());
         Ok(self.record(
             table.wants_gradient() || queries.wants_gradient(),
@@ -193,9 +198,9 @@ impl Tape {
     }
 
     /// Each query's weighted sum of the rows of `table` that it sees.
-    fn mixtures(&mut self, seen: &Groups, table: Var, weights: Var) -> Result<Var> {
-        let (output, seen) =
-            (seen.weighted_sums(table.tensor.matrix(1)?, weights.tensor.values()?)?, seen.clone());
+    fn mixtures(&self, seen: &Groups, table: Var, weights: Var) -> Result<Var> {
+        let output = seen.weighted_sums(table.tensor.matrix(1)?, weights.tensor.values()?)?;
+        let seen = seen.clone();
         Ok(self.record(
             table.wants_gradient() || weights.wants_gradient(),
             output,
@@ -208,7 +213,9 @@ impl Tape {
 }
 
 fn dots(seen: &Groups, table: &Tensor, queries: &Tensor) -> Result<Tensor> {
-    let (table, queries, owners) = (table.matrix(1)?, queries.matrix(1)?, seen.offsets().owners());
+    let table = table.matrix(1)?;
+    let queries = queries.matrix(1)?;
+    let owners = seen.offsets().owners();
     Tensor::build_matrix(&[owners.len()], 1, |out| {
         parallel::for_row_blocks(out, table.cols(), |places, mut block| {
             for (local, place) in places.enumerate() {
@@ -227,8 +234,9 @@ fn scatter(
     weights: &Tensor,
     vectors: &Tensor,
 ) -> Result<()> {
-    let (weights, vectors, owners) =
-        (weights.values()?, vectors.matrix(1)?, seen.offsets().owners());
+    let weights = weights.values()?;
+    let vectors = vectors.matrix(1)?;
+    let owners = seen.offsets().owners();
     let users = Groups::by_owner(seen.rows(), seen.source_rows())?;
     flow.add_in_place(table.source, table.shape(), |sum| {
         parallel::for_rows(sum.matrix_mut(1)?, |row, out| {

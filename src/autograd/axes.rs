@@ -1,24 +1,31 @@
 //! Operations along one axis.
 
-use super::arithmetic::activated;
 use super::broadcast::{expand, sum_to};
 use super::shapes::{check_free_axis, swap_axes};
+use super::unary::activated;
 use super::{Operand, Tape, Var};
 use crate::kernels::elementwise::Activation;
 use crate::kernels::parallel;
 use crate::kernels::softmax::{exponentiate, rescale, softmax};
 use crate::packed::{Form, Like};
-use crate::tensor::{fold, with_axis};
-use crate::{Error, Groups, Recorded, Reduction, Result, Tensor};
-
-fn without_axis(shape: &[usize], axis: usize) -> Vec<usize> {
-    [&shape[..axis], &shape[axis + 1..]].concat()
-}
+use crate::shape::{fold, with_axis, without_axis};
+use crate::{Groups, Recorded, Reduction, Result, Tensor};
 
 /// The sums along `axis`, repeated to the shape of `x`.
-fn spread_sums(x: Tensor, axis: usize) -> Result<Tensor> {
+pub(super) fn spread_sums(x: Tensor, axis: usize) -> Result<Tensor> {
     let shape = x.shape().to_vec();
     expand(&sum_to(x, &with_axis(&shape, axis, 1))?, &shape)
+}
+
+/// From the gradient of the probabilities `y` to that of their scores. `totals` replaces each term
+/// by the sum of those that it competes with.
+pub(super) fn softmax_backward(
+    d: Tensor,
+    y: &Tensor,
+    totals: impl FnOnce(Tensor) -> Result<Tensor>,
+) -> Result<Tensor> {
+    let mean = totals(d.clone().zip(y, |d, y| d * y)?)?;
+    d.zip(&mean, |d, mean| d - mean)?.zip(y, |d, y| d * y)
 }
 
 /// Applies `f` to each line along `axis`. It gets a copy to change, and the original.
@@ -39,17 +46,17 @@ fn map_lines(x: &Tensor, axis: usize, f: impl Fn(&mut [f32], &[f32]) + Sync) -> 
 /// of a ragged batch [`Self::pool`] and [`Self::softmax_over_time`].
 impl Tape {
     /// The sum along `axis`.
-    pub fn sum<X: Operand>(&mut self, x: &X, axis: usize) -> Result<Like<X, Var>> {
+    pub fn sum<X: Operand>(&self, x: &X, axis: usize) -> Result<Like<X, Var>> {
         self.scaled_sum("sum", x, axis, |_| 1.0)
     }
 
     /// The mean along `axis`, or 0 if that is empty.
-    pub fn mean<X: Operand>(&mut self, x: &X, axis: usize) -> Result<Like<X, Var>> {
+    pub fn mean<X: Operand>(&self, x: &X, axis: usize) -> Result<Like<X, Var>> {
         self.scaled_sum("mean", x, axis, |terms| (terms.max(1) as f32).recip())
     }
 
     fn scaled_sum<X: Operand>(
-        &mut self,
+        &self,
         operation: &str,
         x: &X,
         axis: usize,
@@ -67,11 +74,12 @@ impl Tape {
     }
 
     /// The largest value along `axis`. Of equals, the first takes the gradient.
-    pub fn max<X: Operand>(&mut self, x: &X, axis: usize) -> Result<Like<X, Var>> {
+    pub fn max<X: Operand>(&self, x: &X, axis: usize) -> Result<Like<X, Var>> {
         let input = self.take("max", x)?;
         let shape = input.shape().to_vec();
         check_free_axis("max", x, &shape, axis)?;
-        let (outer, (rows, inner)) = (fold(&shape, axis).0, fold(&shape, axis + 1));
+        let outer = fold(&shape, axis).0;
+        let (rows, inner) = fold(&shape, axis + 1);
         let groups = Groups::by_sizes(&vec![shape[axis]; outer])?;
         let Recorded { output, record } =
             groups.reduce_train(&input.tensor.reshape(&[rows, inner])?, Reduction::Max)?;
@@ -82,18 +90,17 @@ impl Tape {
     }
 
     /// Probabilities along `axis`.
-    pub fn softmax<X: Operand>(&mut self, x: &X, axis: usize) -> Result<Like<X, Var>> {
+    pub fn softmax<X: Operand>(&self, x: &X, axis: usize) -> Result<Like<X, Var>> {
         let input = self.take("softmax", x)?;
         check_free_axis("softmax", x, input.shape(), axis)?;
         let y = map_lines(&input.tensor, axis, |line, _| softmax(line))?;
         Ok(x.form().wrap(self.record_unary(&input, y.clone(), move |d| {
-            let mean = spread_sums(d.clone().zip(&y, |d, y| d * y)?, axis)?;
-            d.zip(&mean, |d, mean| d - mean)?.zip(&y, |d, y| d * y)
+            softmax_backward(d, &y, |terms| spread_sums(terms, axis))
         })))
     }
 
     /// Log-probabilities along `axis`.
-    pub fn log_softmax<X: Operand>(&mut self, x: &X, axis: usize) -> Result<Like<X, Var>> {
+    pub fn log_softmax<X: Operand>(&self, x: &X, axis: usize) -> Result<Like<X, Var>> {
         let input = self.take("log_softmax", x)?;
         check_free_axis("log_softmax", x, input.shape(), axis)?;
         let y = map_lines(&input.tensor, axis, |line, original| {
@@ -107,23 +114,5 @@ impl Tape {
                 .zip(&activated(Activation::Exp, &y)?, |sum, p| sum * p)?;
             d.zip(&shares, |d, share| d - share)
         })))
-    }
-
-    /// Each line along the last axis, moved to mean 0 and scaled to variance 1.
-    pub(super) fn standardize(&mut self, x: &Var, epsilon: f32) -> Result<Var> {
-        let Some(axis) = x.shape().len().checked_sub(1) else {
-            return Err(Error::shape("layer_norm", "[.., features]", x.shape()));
-        };
-        let count = x.shape()[axis] as f32;
-        let mean = move |x: Tensor| spread_sums(x, axis)?.map(|sum| sum / count);
-        let centred = x.tensor.clone().zip(&mean(x.tensor.clone())?, |x, mean| x - mean)?;
-        let scale =
-            mean(centred.map(|x| x * x)?)?.map(|variance| (variance + epsilon).sqrt().recip())?;
-        let y = centred.zip(&scale, |x, scale| x * scale)?;
-        Ok(self.record_unary(x, y.clone(), move |d| {
-            let along = mean(d.clone().zip(&y, |d, y| d * y)?)?.zip(&y, |mean, y| mean * y)?;
-            let lost = along.zip(&mean(d.clone())?, |along, mean| along + mean)?;
-            d.zip(&lost, |d, lost| d - lost)?.zip(&scale, |d, scale| d * scale)
-        }))
     }
 }

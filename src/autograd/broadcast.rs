@@ -4,7 +4,7 @@ use crate::error::check_size;
 use crate::kernels::elementwise::add_rows;
 use crate::kernels::{Mat, parallel};
 use crate::packed::{Batch, Form, check_same_rows};
-use crate::tensor::{fold, with_axis};
+use crate::shape::{fold, with_axis};
 use crate::{Error, Result, Tensor};
 
 fn padded(shape: &[usize], axes: usize) -> Vec<usize> {

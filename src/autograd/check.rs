@@ -63,11 +63,11 @@ impl GradientCheck {
     pub fn run<M: Module>(
         &self,
         model: &mut M,
-        loss: impl Fn(&mut Tape, &M) -> Result<Var>,
+        loss: impl Fn(&Tape, &M) -> Result<Var>,
     ) -> Result<()> {
         ensure(self.step > 0.0, "gradient check: step", "a positive number", self.step)?;
-        let mut tape = Tape::training(&mut Rng::new(0));
-        let value = loss(&mut tape, model)?;
+        let tape = Tape::training(&mut Rng::new(0));
+        let value = loss(&tape, model)?;
         let gradients = tape.backward(&value)?;
         for index in 0..model.params_mut().len() {
             let (name, param) = model.params_mut().swap_remove(index);
@@ -80,7 +80,7 @@ impl GradientCheck {
             for element in elements.into_iter().take(self.elements) {
                 let mut moved = |by: f32| {
                     model.params_mut()[index].1.values_mut()?[element] += by;
-                    let value = loss(&mut Tape::inference().with_dropout(&mut Rng::new(0)), model);
+                    let value = loss(&Tape::inference().with_dropout(&mut Rng::new(0)), model);
                     model.params_mut()[index].1.set_value(original.clone())?;
                     value?.item()
                 };

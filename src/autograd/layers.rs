@@ -4,20 +4,20 @@ use super::{Operand, Tape, Var};
 use crate::error::{check_probability, ensure};
 use crate::packed::{Arrangement, Form, Like, Packing, Padding, Plain, Ragged, RowMap};
 use crate::rnn::RnnOutput;
-use crate::tensor::check_features;
+use crate::shape::check_features;
 use crate::{Dropout, LayerNorm, LinearRef, Recorded, Result, Rnn, State};
 
 impl Tape {
     /// A [`Linear`](crate::Linear) layer on the last axis.
     pub fn linear<'a, X: Operand>(
-        &mut self,
+        &self,
         layer: impl Into<LinearRef<'a>>,
         x: &X,
     ) -> Result<Like<X, Var>> {
         let (layer, input) = (layer.into(), self.take("linear", x)?);
         layer.output_shape(input.shape(), x.form())?;
-        let (Recorded { output, record }, source) =
-            (layer.forward_train(&input.tensor)?, input.source);
+        let Recorded { output, record } = layer.forward_train(&input.tensor)?;
+        let source = input.source;
         let wants_input = input.wants_gradient();
         Ok(x.form().wrap(self.record(true, output, move |d, flow| {
             if !wants_input {
@@ -29,7 +29,7 @@ impl Tape {
     }
 
     /// Layer normalisation over the last axis.
-    pub fn layer_norm<X: Operand>(&mut self, layer: &LayerNorm, x: &X) -> Result<Like<X, Var>> {
+    pub fn layer_norm<X: Operand>(&self, layer: &LayerNorm, x: &X) -> Result<Like<X, Var>> {
         let input = self.take("layer_norm", x)?;
         let axis = check_features("layer_norm: input", input.shape(), layer.weight.shape()[0])?;
         super::shapes::check_free_axis("layer_norm", x, input.shape(), axis)?;
@@ -40,25 +40,25 @@ impl Tape {
     }
 
     /// Element-wise dropout with probability `p`, if this tape has dropout on.
-    pub fn dropout<X: Operand>(&mut self, x: &X, p: f32) -> Result<Like<X, Var>> {
+    pub fn dropout<X: Operand>(&self, x: &X, p: f32) -> Result<Like<X, Var>> {
         check_probability("dropout", p)?;
-        let mask = self.rng.as_mut().filter(|_| p > 0.0).map(|rng| Dropout::new(p, rng));
+        let mask = self.with_rng(|rng| rng.filter(|_| p > 0.0).map(|rng| Dropout::new(p, rng)));
         Ok(x.form().wrap(self.masked(x, mask.transpose()?)?))
     }
 
     /// Locked (variational) dropout: each sequence has one mask for all its steps.
     pub fn locked_dropout<L: Arrangement>(
-        &mut self,
+        &self,
         x: &impl Operand<Form = L>,
         p: f32,
     ) -> Result<Ragged<Var, L>> {
         check_probability("locked_dropout", p)?;
-        let mask =
-            self.rng.as_mut().filter(|_| p > 0.0).map(|rng| Dropout::locked(p, x.form(), rng));
+        let mask = self
+            .with_rng(|rng| rng.filter(|_| p > 0.0).map(|rng| Dropout::locked(p, x.form(), rng)));
         Ok(Ragged::trusted(self.masked(x, mask.transpose()?)?, x.form().clone()))
     }
 
-    fn masked(&mut self, x: &impl Operand, mask: Option<Dropout>) -> Result<Var> {
+    fn masked(&self, x: &impl Operand, mask: Option<Dropout>) -> Result<Var> {
         let input = self.take("dropout", x)?;
         let Some(mask) = mask else { return Ok(input) };
         Ok(self.record_unary(&input, mask.apply(&input.tensor)?, move |d| mask.apply(&d)))
@@ -66,27 +66,30 @@ impl Tape {
 
     /// A recurrent network on a pack. See [`Rnn::forward`].
     pub fn rnn(
-        &mut self,
+        &self,
         rnn: &Rnn,
         x: &impl Operand<Form = Packing>,
         initial: Option<&State<Var>>,
     ) -> Result<RnnOutput<Packing, Var>> {
-        let (input, packing, save) = (self.take("rnn", x)?, x.form(), self.is_recording());
+        let input = self.take("rnn", x)?;
+        let packing = x.form();
+        let save = self.is_recording();
         let sources = initial
             .map(|state| state.try_map(|part| self.take("rnn", part).map(|part| part.source)))
             .transpose()?;
-        let (initial, wants_input, source) =
-            (initial.map(State::value), input.wants_gradient(), input.source);
+        let initial = initial.map(State::value);
+        let wants_input = input.wants_gradient();
+        let source = input.source;
         let Recorded { output, record } =
-            rnn.run(input.tensor, packing, initial.as_ref(), self.rng.as_mut(), save)?;
+            self.with_rng(|rng| rnn.run(input.tensor, packing, initial.as_ref(), rng, save))?;
         let steps = [Some(output.output()), output.cells()].into_iter().flatten().map(Ragged::data);
         let results = output.state().parts().chain(steps).cloned().collect();
         let outline = output.state().map(|_| ());
         let mut results = self
             .record_all(true, results, move |d, flow| {
                 let mut d = d.into_iter();
-                let (d_state, d_output) =
-                    (outline.map(|()| d.next().flatten()), d.next().flatten());
+                let d_state = outline.map(|()| d.next().flatten());
+                let d_output = d.next().flatten();
                 let record =
                     d.flatten().fold(record, |record, d_cells| record.with_cell_gradient(d_cells));
                 let (d_input, d_initial) =
@@ -107,7 +110,7 @@ impl Tape {
 
     /// A recurrent network on a padded batch. See [`Rnn::forward_padded`].
     pub fn rnn_padded(
-        &mut self,
+        &self,
         rnn: &Rnn,
         padded: &impl Operand<Form = Plain>,
         lengths: &[usize],
@@ -123,7 +126,7 @@ impl Tape {
 
     /// One step of a network with one direction, on `[B, I]`: PyTorch's `LSTMCell` and its kin.
     pub fn rnn_step(
-        &mut self,
+        &self,
         rnn: &Rnn,
         x: &impl Operand<Form = Plain>,
         state: Option<&State<Var>>,

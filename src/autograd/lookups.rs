@@ -7,24 +7,20 @@ use crate::{Bags, Embedding, EmbeddingBag, Recorded, Reduction, Result};
 
 impl Tape {
     /// From ids, `[..]`, to their rows, `[.., E]`, with masked dropout if this tape has dropout on.
-    pub fn embed<I: Ids + ?Sized>(
-        &mut self,
-        embedding: &Embedding,
-        ids: &I,
-    ) -> Result<Like<I, Var>> {
+    pub fn embed<I: Ids + ?Sized>(&self, embedding: &Embedding, ids: &I) -> Result<Like<I, Var>> {
         self.lookup(embedding.config(), embedding.weight(), ids)
     }
 
     /// As [`Self::embed`], with any `[V, E]` value as the table: PyTorch's `F.embedding`.
     pub fn lookup<I: Ids + ?Sized>(
-        &mut self,
+        &self,
         config: &EmbeddingConfig,
         table: &impl Operand<Form = Plain>,
         ids: &I,
     ) -> Result<Like<I, Var>> {
         let table = self.take("lookup", table)?;
         let Recorded { output, record } =
-            config.lookup_train(&table.tensor, ids, self.rng.as_mut())?;
+            self.with_rng(|rng| config.lookup_train(&table.tensor, ids, rng))?;
         let source = table.source;
         Ok(ids.form().wrap(self.record(table.wants_gradient(), output, move |d, flow| {
             flow.add_rows(source, &record.table_shape(), || record.backward(&d))
@@ -34,7 +30,7 @@ impl Tape {
     /// `[V, E]`: the gradient of a lookup's table, given that of its output, as an operation that can
     /// itself be differentiated. It is the second-order pass of Chainer's `embed_id`. Dropout is off.
     pub fn lookup_gradient<I: Ids + ?Sized>(
-        &mut self,
+        &self,
         config: &EmbeddingConfig,
         ids: &I,
         d_output: &impl Operand,
@@ -47,7 +43,7 @@ impl Tape {
 
     /// `[B, E]`: one pooled row for each bag. `per_sample_weights` have the shape of the ids, and need sum mode.
     pub fn embed_bags<I: Ids + ?Sized>(
-        &mut self,
+        &self,
         layer: &EmbeddingBag,
         bags: &Bags<I>,
         per_sample_weights: Option<&Var>,
@@ -64,7 +60,7 @@ impl Tape {
 
     /// As [`Self::embed_bags`], with any `[V, E]` value as the table: PyTorch's `F.embedding_bag`.
     pub fn lookup_bags<I: Ids + ?Sized>(
-        &mut self,
+        &self,
         config: &EmbeddingConfig,
         table: &impl Operand<Form = Plain>,
         bags: &Bags<I>,
@@ -75,7 +71,7 @@ impl Tape {
         let weights = per_sample_weights.map(|weights| self.take("bags", weights)).transpose()?;
         let values = weights.as_ref().map(|weights| weights.tensor.clone());
         let Recorded { output, record } =
-            config.bag_train(&table.tensor, bags, mode, values, self.rng.as_mut())?;
+            self.with_rng(|rng| config.bag_train(&table.tensor, bags, mode, values, rng))?;
         let weights = weights.filter(Var::wants_gradient).map(|weights| weights.source);
         let (source, shape) = (table.source, table.shape().to_vec());
         Ok(self.record(table.wants_gradient() || weights.is_some(), output, move |d, flow| {

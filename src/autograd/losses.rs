@@ -1,8 +1,8 @@
 //! Losses on the tape.
 
-use super::arithmetic::{Partial, chain};
+use super::arithmetic::{DIFFERENCE, Partial, chain};
 use super::{Operand, Tape, Var};
-use crate::error::check_shape;
+use crate::error::{check_shape, ensure};
 use crate::nn::{Targets, Total};
 use crate::packed::{Form, Ids, Sequences};
 use crate::{CrossEntropy, Error, LinearRef, Loss, Recorded, Result};
@@ -15,16 +15,11 @@ fn logistic(x: f32) -> f32 {
 impl Tape {
     /// Totals losses that you have computed, one in each element. With [`Loss::Sum`] or
     /// [`Loss::Mean`] it is also the sum or mean of all the elements of any value.
-    pub fn loss(&mut self, losses: &impl Operand, total: Loss) -> Result<Var> {
+    pub fn loss(&self, losses: &impl Operand, total: Loss) -> Result<Var> {
         self.total(&self.take("loss", losses)?, losses.form().sequences(), total)
     }
 
-    fn total(
-        &mut self,
-        losses: &Var,
-        sequences: Option<&dyn Sequences>,
-        total: Loss,
-    ) -> Result<Var> {
+    fn total(&self, losses: &Var, sequences: Option<&dyn Sequences>, total: Loss) -> Result<Var> {
         let total = Total::new(total, losses.shape(), sequences, losses.tensor.len() as f64)?;
         Ok(self.record_unary(losses, total.forward(&losses.tensor)?, move |d| total.backward(&d)))
     }
@@ -32,7 +27,7 @@ impl Tape {
     /// The cross-entropy of `logits`, `[.., classes]`, against `targets`, `[..]`. Unlike in PyTorch
     /// the classes are always the last axis.
     pub fn cross_entropy<T: Ids + ?Sized>(
-        &mut self,
+        &self,
         logits: &impl Operand,
         targets: &T,
         options: impl Into<CrossEntropy>,
@@ -46,7 +41,7 @@ impl Tape {
 
     /// [`Self::linear`] and [`Self::cross_entropy`] in one, which never holds all the logits.
     pub fn linear_cross_entropy<'a, T: Ids + ?Sized>(
-        &mut self,
+        &self,
         layer: impl Into<LinearRef<'a>>,
         x: &impl Operand,
         targets: &T,
@@ -57,7 +52,8 @@ impl Tape {
         if !self.is_recording() {
             return Ok(self.record(false, prepared.forward()?, |_, _| Ok(())));
         }
-        let (Recorded { output, record }, source) = (prepared.forward_train()?, input.source);
+        let Recorded { output, record } = prepared.forward_train()?;
+        let source = input.source;
         Ok(self.record(true, output, move |d, flow| {
             let d_input = record.backward(&d, flow.gradients)?;
             flow.add(source, || Ok(d_input))
@@ -66,7 +62,7 @@ impl Tape {
 
     /// `(prediction - target)²`, as PyTorch's `mse_loss`.
     pub fn squared_error(
-        &mut self,
+        &self,
         prediction: &impl Operand,
         target: &impl Operand,
         total: Loss,
@@ -80,9 +76,27 @@ impl Tape {
         self.total(&losses, prediction.form().sequences().or(target.form().sequences()), total)
     }
 
-    /// The binary cross-entropy of `logits` against probabilities, as PyTorch's `binary_cross_entropy_with_logits`.
-    pub fn binary_cross_entropy(
-        &mut self,
+    /// Half the squared error up to an error of `delta`, and a straight line from there: PyTorch's `huber_loss`.
+    ///
+    /// # Errors
+    /// Also unless `delta` is positive.
+    pub fn huber(
+        &self,
+        prediction: &impl Operand,
+        target: &impl Operand,
+        delta: f32,
+        total: Loss,
+    ) -> Result<Var> {
+        ensure(delta > 0.0, "huber: delta", "a positive number", delta)?;
+        let error = self.compare("huber", prediction, target, |x, t| x - t, DIFFERENCE)?;
+        let slope = self.clamp(&error, -delta, delta)?;
+        let losses = self.mul(&slope, &self.sub(&error, &self.mul(&slope, &0.5)?)?)?;
+        self.total(&losses, prediction.form().sequences().or(target.form().sequences()), total)
+    }
+
+    /// The binary cross-entropy of `logits` against the probabilities `target`.
+    pub fn binary_cross_entropy_with_logits(
+        &self,
         logits: &impl Operand,
         target: &impl Operand,
         total: Loss,
@@ -90,14 +104,15 @@ impl Tape {
         let loss = |x: f32, t: f32| x.max(0.0) - x * t + (-x.abs()).exp().ln_1p();
         let partials: [Partial; 2] =
             [|d, x, t| chain(d, x, t, |x, t| logistic(x) - t), |d, x, t| chain(d, x, t, |x, _| -x)];
-        let losses = self.compare("binary_cross_entropy", logits, target, loss, partials)?;
+        let losses =
+            self.compare("binary_cross_entropy_with_logits", logits, target, loss, partials)?;
         self.total(&losses, logits.form().sequences().or(target.form().sequences()), total)
     }
 
     /// The Kullback-Leibler divergence of `log_probabilities` from the probabilities `target`, both
     /// `[.., classes]`. A token's loss is the sum over its classes, so the mean is PyTorch's `batchmean`.
     pub fn kl_divergence(
-        &mut self,
+        &self,
         log_probabilities: &impl Operand,
         target: &impl Operand,
         total: Loss,
@@ -118,7 +133,7 @@ impl Tape {
 
     /// Refuses the broadcast of `[B, 1]` against `[B]`, which would quietly train on nonsense.
     fn compare(
-        &mut self,
+        &self,
         operation: &str,
         prediction: &impl Operand,
         target: &impl Operand,

@@ -9,9 +9,8 @@
 //! use packrnn::{Loss, Param, Tape, ndarray::array};
 //!
 //! let weight = Param::new(array![1.0, 2.0]);
-//! let mut tape = Tape::recording();
-//! let scaled = tape.mul(&weight, &array![3.0, 4.0])?;
-//! let loss = tape.squared_error(&scaled, &0.0, Loss::Sum)?;
+//! let tape = Tape::recording();
+//! let loss = tape.squared_error(&tape.mul(&weight, &array![3.0, 4.0])?, &0.0, Loss::Sum)?;
 //! let gradients = tape.backward(&loss)?;
 //! assert_eq!(gradients.get(&weight)?.unwrap().values()?, [18.0, 64.0]);
 //! # Ok::<(), packrnn::Error>(())
@@ -22,13 +21,16 @@ mod attention;
 mod axes;
 mod broadcast;
 mod check;
+mod flow;
 mod layers;
 mod lookups;
 mod losses;
+mod norms;
 mod products;
 mod sequences;
 mod shapes;
 mod tape;
+mod unary;
 mod var;
 
 pub use attention::{Attended, Attention, Memory, Score};

@@ -4,7 +4,7 @@ use super::broadcast::{common_shape, expand, sum_to};
 use super::{Operand, Tape, Var};
 use crate::kernels::{Format::F32, Mat, MatMut, Panels, Start, outer_product, parallel, product};
 use crate::packed::{Either, Form, Join, check_same_rows};
-use crate::tensor::with_axis;
+use crate::shape::with_axis;
 use crate::{Error, Result, Tensor};
 
 /// A tensor of `shape`, each of whose matrices `f` makes from the matching ones of `a` and `b`.
@@ -29,7 +29,7 @@ impl Tape {
     /// The product `[.., m, k]` times `[.., k, n]`, giving `[.., m, n]`, as `torch.matmul`. Leading
     /// axes broadcast, and a right side of `[k]` gives `[.., m]`.
     pub fn matmul<A: Operand<Form: Join<B::Form>>, B: Operand>(
-        &mut self,
+        &self,
         a: &A,
         b: &B,
     ) -> Result<Either<A, B, Var>> {
@@ -70,11 +70,13 @@ impl Tape {
         Ok(a.form().join(b.form()).wrap(output))
     }
 
-    fn batched_product(&mut self, sides: [Var; 2], batch: &[usize]) -> Result<Var> {
+    fn batched_product(&self, sides: [Var; 2], batch: &[usize]) -> Result<Var> {
         let stretch = |side: &Var| {
             expand(&side.tensor, &[batch, &side.shape()[side.shape().len() - 2..]].concat())
         };
-        let (a, b, last) = (stretch(&sides[0])?, stretch(&sides[1])?, batch.len() + 1);
+        let a = stretch(&sides[0])?;
+        let b = stretch(&sides[1])?;
+        let last = batch.len() + 1;
         let shape = with_axis(a.shape(), last, b.shape()[last]);
         let output = each_pair(&shape, &a, &b, |out, a, b| {
             product(out, Start::Zero, a, &Panels::of(b, F32))

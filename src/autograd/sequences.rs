@@ -1,10 +1,9 @@
 //! Operations on the sequences of ragged batches, and reductions over groups of rows.
 
+use super::axes::softmax_backward;
 use super::{Operand, Tape, Var};
 use crate::error::check_shape;
-use crate::packed::{
-    Arrangement, Form, Ids, Packing, Padding, Plain, Ragged, RowMap, check_same_rows,
-};
+use crate::packed::{Arrangement, Form, Ids, Packing, Padding, Plain, Ragged, RowMap};
 use crate::{
     CattedSequence, Error, Groups, Offsets, PackedSequence, Recorded, Reduction, Result, Tensor,
 };
@@ -12,7 +11,7 @@ use crate::{
 /// Each of these does what the function or the method of [`Ragged`] with the same name does.
 impl Tape {
     pub(super) fn move_rows<L: Form>(
-        &mut self,
+        &self,
         operation: &str,
         x: &impl Operand,
         map: &RowMap<L>,
@@ -24,7 +23,7 @@ impl Tape {
 
     /// Packs a padded batch. The padding's gradient is exactly zero.
     pub fn pack_padded(
-        &mut self,
+        &self,
         padded: &impl Operand<Form = Plain>,
         lengths: &[usize],
         padding: impl Into<Padding>,
@@ -39,7 +38,7 @@ impl Tape {
 
     /// Lays the sequences of a padded batch end to end.
     pub fn cat_padded(
-        &mut self,
+        &self,
         padded: &impl Operand<Form = Plain>,
         lengths: &[usize],
         padding: impl Into<Padding>,
@@ -54,26 +53,26 @@ impl Tape {
 
     /// Pads a ragged batch with `value`.
     pub fn pad_packed(
-        &mut self,
+        &self,
         x: &impl Operand<Form: Arrangement>,
         padding: impl Into<Padding>,
         value: f32,
     ) -> Result<Var> {
         let (input, map) = (self.take("pad_packed", x)?, RowMap::pad(x.form(), padding)?);
-        let output = crate::packed::HostData::gather(&input.tensor, &map, Some(value))?;
+        let output = crate::packed::Untracked::gather(&input.tensor, &map, Some(value))?;
         Ok(self.record_unary(&input, output, move |d| map.backward(&d)))
     }
 
     /// The same sequences in another arrangement.
     pub fn convert<M: Arrangement>(
-        &mut self,
+        &self,
         x: &impl Operand<Form: Arrangement>,
     ) -> Result<Ragged<Var, M>> {
         self.rearrange("convert", x, &RowMap::convert(x.form())?)
     }
 
     fn rearrange<L: Arrangement>(
-        &mut self,
+        &self,
         operation: &str,
         x: &impl Operand,
         map: &RowMap<L>,
@@ -82,18 +81,18 @@ impl Tape {
     }
 
     /// `[B, ..]`: each sequence's first row.
-    pub fn first(&mut self, x: &impl Operand<Form: Arrangement>) -> Result<Var> {
+    pub fn first(&self, x: &impl Operand<Form: Arrangement>) -> Result<Var> {
         self.move_rows("first", x, &RowMap::first(x.form()))
     }
 
     /// `[B, ..]`: each sequence's last row.
-    pub fn last(&mut self, x: &impl Operand<Form: Arrangement>) -> Result<Var> {
+    pub fn last(&self, x: &impl Operand<Form: Arrangement>) -> Result<Var> {
         self.move_rows("last", x, &RowMap::last(x.form()))
     }
 
     /// From `[B, ..]` to a copy of its sequence's row for every token of `onto`.
     pub fn repeat<L: Arrangement>(
-        &mut self,
+        &self,
         x: &impl Operand<Form = Plain>,
         onto: &L,
     ) -> Result<Ragged<Var, L>> {
@@ -101,16 +100,13 @@ impl Tape {
     }
 
     /// Each sequence backwards.
-    pub fn reverse<L: Arrangement>(
-        &mut self,
-        x: &impl Operand<Form = L>,
-    ) -> Result<Ragged<Var, L>> {
+    pub fn reverse<L: Arrangement>(&self, x: &impl Operand<Form = L>) -> Result<Ragged<Var, L>> {
         self.rearrange("reverse", x, &RowMap::reverse(x.form()))
     }
 
     /// Each sequence moved `shift` steps later, wrapping round.
     pub fn roll<L: Arrangement>(
-        &mut self,
+        &self,
         x: &impl Operand<Form = L>,
         shift: isize,
     ) -> Result<Ragged<Var, L>> {
@@ -119,7 +115,7 @@ impl Tape {
 
     /// The first `most` steps of each sequence.
     pub fn truncate<L: Arrangement>(
-        &mut self,
+        &self,
         x: &impl Operand<Form = L>,
         most: usize,
     ) -> Result<Ragged<Var, L>> {
@@ -128,7 +124,7 @@ impl Tape {
 
     /// Each sequence without its first `front` and last `back` steps.
     pub fn trim<L: Arrangement>(
-        &mut self,
+        &self,
         x: &impl Operand<Form = L>,
         front: usize,
         back: usize,
@@ -138,7 +134,7 @@ impl Tape {
 
     /// The given sequences.
     pub fn select<L: Arrangement>(
-        &mut self,
+        &self,
         x: &impl Operand<Form = L>,
         indices: &[usize],
     ) -> Result<Ragged<Var, L>> {
@@ -147,7 +143,7 @@ impl Tape {
 
     /// Consecutive shards of `counts` sequences each.
     pub fn split<L: Arrangement>(
-        &mut self,
+        &self,
         x: &impl Operand<Form = L>,
         counts: &[usize],
     ) -> Result<Vec<Ragged<Var, L>>> {
@@ -155,10 +151,11 @@ impl Tape {
     }
 
     /// The sequences of all `parts` in one batch.
-    pub fn join<L: Arrangement>(
-        &mut self,
-        parts: &[&impl Operand<Form = L>],
+    pub fn join<'a, L: Arrangement, X: Operand<Form = L> + 'a>(
+        &self,
+        parts: impl IntoIterator<Item = &'a X>,
     ) -> Result<Ragged<Var, L>> {
+        let parts = Vec::from_iter(parts);
         let map = RowMap::join(&parts.iter().map(|part| part.form()).collect::<Vec<_>>())?;
         let vars = parts.iter().map(|part| self.take("join", *part)).collect::<Result<Vec<_>>>()?;
         let rows = self.join_vars(&vars, 0)?;
@@ -166,41 +163,33 @@ impl Tape {
     }
 
     /// From `[N, ..]` to `[groups, ..]`: a scatter or segment reduction.
-    pub fn reduce(
-        &mut self,
-        x: &impl Operand,
-        groups: &Groups,
-        reduction: Reduction,
-    ) -> Result<Var> {
+    pub fn reduce(&self, x: &impl Operand, groups: &Groups, reduction: Reduction) -> Result<Var> {
         let input = self.take("reduce", x)?;
         let Recorded { output, record } = groups.reduce_train(&input.tensor, reduction)?;
         Ok(self.record_unary(&input, output, move |d| record.backward(&d)))
     }
 
     /// `[B, ..]`: each sequence reduced over time.
-    pub fn pool(
-        &mut self,
-        x: &impl Operand<Form: Arrangement>,
-        reduction: Reduction,
-    ) -> Result<Var> {
+    pub fn pool(&self, x: &impl Operand<Form: Arrangement>, reduction: Reduction) -> Result<Var> {
         self.reduce(x, &Groups::by_sequence(x.form())?, reduction)
     }
 
-    /// Pools word pieces into words. See [`Groups::by_word`].
+    /// Pools word pieces into words. See [`Ragged::pool_words`].
     pub fn pool_words<W: Ids, L: Arrangement>(
-        &mut self,
+        &self,
         x: &impl Operand<Form = L>,
         words: &Ragged<W, L>,
         reduction: Reduction,
     ) -> Result<Ragged<Var, L>> {
-        check_same_rows("pool_words", Some(x.form()), Some(words.arrangement()))?;
-        let groups = Groups::by_word(words)?;
-        Ragged::new(self.reduce(x, groups.data(), reduction)?, groups.arrangement().clone())
+        let input = self.take("pool_words", x)?;
+        let pieces = Ragged::trusted(input.tensor.clone(), x.form().clone());
+        let Recorded { output, record } = pieces.pool_words_train(words, reduction)?;
+        output.map(|rows| self.record_unary(&input, rows.clone(), move |d| record.backward(&d)))
     }
 
     /// Softmax over the steps of each sequence, for each feature.
     pub fn softmax_over_time<L: Arrangement>(
-        &mut self,
+        &self,
         x: &impl Operand<Form = L>,
     ) -> Result<Ragged<Var, L>> {
         let input = self.take("softmax_over_time", x)?;
@@ -210,14 +199,19 @@ impl Tape {
             spread(&input.tensor, Reduction::Max)?.zip(&input.tensor, |max, x| (x - max).exp())?;
         let y = spread(&powers, Reduction::Sum)?.zip(&powers, |sum, power| power / sum)?;
         let output = self.record_unary(&input, y.clone(), move |d| {
-            let mean = spread(&d.clone().zip(&y, |d, y| d * y)?, Reduction::Sum)?;
-            d.zip(&mean, |d, mean| d - mean)?.zip(&y, |d, y| d * y)
+            softmax_backward(d, &y, |terms| spread(&terms, Reduction::Sum))
         });
         Ok(Ragged::trusted(output, x.form().clone()))
     }
 
-    /// `[live, ..]`: the rows of one step of a pack, longest sequence first, for a loop of your own.
-    pub fn time_step(&mut self, x: &impl Operand<Form = Packing>, step: usize) -> Result<Var> {
+    /// `[live, ..]`: the rows of one step of a pack, for a loop of your own.
+    ///
+    /// Unlike everywhere else, the rows go from the longest sequence to the shortest, so that those
+    /// that end are the last. [`Self::select_rows`] by `sorted_indices` puts a state in that order.
+    ///
+    /// # Errors
+    /// If no sequence is that long.
+    pub fn time_step(&self, x: &impl Operand<Form = Packing>, step: usize) -> Result<Var> {
         match x.form().step_offsets().get(step..=step.saturating_add(1)) {
             Some(&[start, end]) => self.slice(&x.var(), 0, start..end),
             _ => Err(Error::invalid(
@@ -229,10 +223,18 @@ impl Tape {
     }
 
     /// The pack whose [`Self::time_step`]s are `steps`.
-    pub fn pack_steps(&mut self, steps: &[Var], packing: &Packing) -> Result<PackedSequence<Var>> {
+    ///
+    /// # Errors
+    /// Unless each step has as many rows as the packing says.
+    pub fn pack_steps<'a>(
+        &self,
+        steps: impl IntoIterator<Item = &'a Var>,
+        packing: &Packing,
+    ) -> Result<PackedSequence<Var>> {
+        let steps = Vec::from_iter(steps);
         let rows: Vec<_> =
             steps.iter().map(|step| step.shape().first().copied().unwrap_or(0)).collect();
         check_shape("pack_steps: the rows of each step", &rows, packing.batch_sizes())?;
-        Ragged::new(self.concatenate(&steps.iter().collect::<Vec<_>>(), 0)?, packing.clone())
+        Ragged::new(self.concatenate(steps, 0)?, packing.clone())
     }
 }

@@ -5,7 +5,7 @@ use std::ops::{Bound, RangeBounds};
 use super::{Operand, Tape, Var};
 use crate::error::{check_shape, ensure};
 use crate::packed::{Batch, Form, Ids, Like, Plain, RowMap, check_ids, check_same_rows};
-use crate::tensor::{check_axis, fold, with_axis};
+use crate::shape::{check_axis, fold, with_axis, without_axis};
 use crate::{Error, Result, Tensor};
 
 /// Checks that `axis` exists, and is not the token axis of a ragged batch.
@@ -37,7 +37,7 @@ pub(super) fn swap_axes(x: &Tensor, a: usize, b: usize) -> Result<Tensor> {
 
 impl Tape {
     /// The same elements in another shape.
-    pub fn reshape<X: Operand>(&mut self, x: &X, shape: &[usize]) -> Result<Like<X, Var>> {
+    pub fn reshape<X: Operand>(&self, x: &X, shape: &[usize]) -> Result<Like<X, Var>> {
         let input = self.take("reshape", x)?;
         let old = input.shape().to_vec();
         if x.form().sequences().is_some() && shape.first() != old.first() {
@@ -52,8 +52,26 @@ impl Tape {
         ))
     }
 
+    /// The same elements with a new axis of size 1.
+    pub fn unsqueeze<X: Operand>(&self, x: &X, axis: usize) -> Result<Like<X, Var>> {
+        let input = self.take("unsqueeze", x)?;
+        let mut shape = input.shape().to_vec();
+        shape.insert(axis.min(shape.len()), 1);
+        check_free_axis("unsqueeze", x, &shape, axis)?;
+        Ok(x.form().wrap(self.reshape(&input, &shape)?))
+    }
+
+    /// One position of `axis`, without that axis: `x[:, position]` for axis 1. At position 0 of an
+    /// axis of size 1, it is PyTorch's `squeeze`.
+    pub fn index<X: Operand>(&self, x: &X, axis: usize, position: usize) -> Result<Like<X, Var>> {
+        let input = self.take("index", x)?;
+        check_free_axis("index", x, input.shape(), axis)?;
+        let part = self.slice(&input, axis, position..=position)?;
+        Ok(x.form().wrap(self.reshape(&part, &without_axis(input.shape(), axis))?))
+    }
+
     /// Swaps two axes.
-    pub fn transpose<X: Operand>(&mut self, x: &X, a: usize, b: usize) -> Result<Like<X, Var>> {
+    pub fn transpose<X: Operand>(&self, x: &X, a: usize, b: usize) -> Result<Like<X, Var>> {
         let input = self.take("transpose", x)?;
         [a, b]
             .into_iter()
@@ -67,7 +85,7 @@ impl Tape {
 
     /// A range of one axis.
     pub fn slice<X: Operand>(
-        &mut self,
+        &self,
         x: &X,
         axis: usize,
         range: impl RangeBounds<usize>,
@@ -110,15 +128,23 @@ impl Tape {
         )))
     }
 
-    /// Joins `parts` along an axis that they have.
-    pub fn concatenate<X: Operand>(&mut self, parts: &[&X], axis: usize) -> Result<Like<X, Var>> {
+    /// Joins `parts` along an axis that they have. To mix in a constant, make it a [`Var::from`] it.
+    pub fn concatenate<'a, X: Operand + 'a>(
+        &self,
+        parts: impl IntoIterator<Item = &'a X>,
+        axis: usize,
+    ) -> Result<Like<X, Var>> {
         let (first, vars) = self.take_parts("concatenate", parts)?;
         check_free_axis("concatenate", first, vars[0].shape(), axis)?;
         Ok(first.form().wrap(self.join_vars(&vars, axis)?))
     }
 
     /// Joins `parts` of one shape along a new axis.
-    pub fn stack<X: Operand>(&mut self, parts: &[&X], axis: usize) -> Result<Like<X, Var>> {
+    pub fn stack<'a, X: Operand + 'a>(
+        &self,
+        parts: impl IntoIterator<Item = &'a X>,
+        axis: usize,
+    ) -> Result<Like<X, Var>> {
         let (first, vars) = self.take_parts("stack", parts)?;
         let mut shape = vars[0].shape().to_vec();
         vars.iter().try_for_each(|var| check_shape("stack", var.shape(), &shape))?;
@@ -131,8 +157,9 @@ impl Tape {
     fn take_parts<'a, X: Operand>(
         &self,
         operation: &str,
-        parts: &[&'a X],
+        parts: impl IntoIterator<Item = &'a X>,
     ) -> Result<(&'a X, Vec<Var>)> {
+        let parts = Vec::from_iter(parts);
         let first =
             *parts.first().ok_or_else(|| Error::invalid(operation, "at least one part", "none"))?;
         let take = |part: &&X| {
@@ -142,7 +169,7 @@ impl Tape {
         Ok((first, parts.iter().map(take).collect::<Result<_>>()?))
     }
 
-    pub(super) fn join_vars(&mut self, parts: &[Var], axis: usize) -> Result<Var> {
+    pub(super) fn join_vars(&self, parts: &[Var], axis: usize) -> Result<Var> {
         let output = Tensor::concatenate(&parts.iter().map(Var::value).collect::<Vec<_>>(), axis)?;
         let pieces: Vec<_> = parts.iter().map(|part| (part.source, part.shape()[axis])).collect();
         Ok(self.record(parts.iter().any(Var::wants_gradient), output, move |d, flow| {
@@ -157,7 +184,7 @@ impl Tape {
     /// Picks elements along `axis`, as `torch.gather`: for axis 1, `out[i, j] = x[i, index[i, j]]`.
     /// `index` has the shape of `x` on every other axis.
     pub fn gather<X: Operand, I: Ids + ?Sized>(
-        &mut self,
+        &self,
         x: &X,
         axis: usize,
         index: &I,
@@ -179,11 +206,7 @@ impl Tape {
     }
 
     /// The given rows of `x`, in that order and as often as they are named: `x[indices]`.
-    pub fn select_rows(
-        &mut self,
-        x: &impl Operand<Form = Plain>,
-        indices: &[usize],
-    ) -> Result<Var> {
+    pub fn select_rows(&self, x: &impl Operand<Form = Plain>, indices: &[usize]) -> Result<Var> {
         let input = self.take("select_rows", x)?;
         check_axis("select_rows", input.shape(), 0)?;
         self.move_rows("select_rows", &input, &RowMap::rows(input.shape()[0], indices)?)

@@ -1,14 +1,16 @@
 //! The list of recorded operations, and the pass back over it.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::ops::Range;
 
+use super::flow::Flow;
 use super::var::Source;
 use super::{Operand, Var};
 use crate::error::{check_shape, ensure};
 use crate::packed::{Floats, Form, Like};
-use crate::param::{Gradient, fresh_id};
-use crate::{Error, Gradients, Result, Rng, RowGradient, Tensor};
+use crate::param::fresh_id;
+use crate::{Error, Gradients, Result, Rng, Tensor};
 
 /// Takes the gradients of an operation's results, of which at least one is there.
 type Backward = Box<dyn FnOnce(Vec<Option<Tensor>>, &mut Flow) -> Result<()> + Send>;
@@ -17,10 +19,17 @@ type Backward = Box<dyn FnOnce(Vec<Option<Tensor>>, &mut Flow) -> Result<()> + S
 ///
 /// Every operation refuses a value from another tape, and operands whose shapes or packings do not
 /// fit, with an error that names it and both sides.
+///
+/// Operations take `&self`, so calls can nest. A tape can move to another thread, but not be shared.
 pub struct Tape {
     id: u64,
     recording: bool,
-    pub(super) rng: Option<Rng>,
+    rng: RefCell<Option<Rng>>,
+    log: RefCell<Log>,
+}
+
+#[derive(Default)]
+struct Log {
     /// Each operation, with the slots of its results.
     entries: Vec<(Range<usize>, Backward)>,
     slots: usize,
@@ -40,27 +49,20 @@ impl Tape {
 
     /// A tape that only computes, with dropout off: PyTorch's `eval` and `no_grad` together.
     pub fn inference() -> Self {
-        Self {
-            id: fresh_id(),
-            recording: false,
-            rng: None,
-            entries: Vec::new(),
-            slots: 0,
-            inputs: Vec::new(),
-        }
+        Self { id: fresh_id(), recording: false, rng: RefCell::default(), log: RefCell::default() }
     }
 
     /// The same tape with dropout on.
     #[must_use]
     pub fn with_dropout(self, rng: &mut Rng) -> Self {
-        Self { rng: Some(rng.fork()), ..self }
+        Self { rng: Some(rng.fork()).into(), ..self }
     }
 
     /// Makes `x` a value whose gradient [`Gradients::input`] will give.
-    pub fn input<X: Floats>(&mut self, x: &X) -> Like<X, Var> {
+    pub fn input<X: Floats>(&self, x: &X) -> Like<X, Var> {
         let var = self.result(x.tensor(), self.recording);
         if let Source::Slot(slot) = var.source {
-            self.inputs.push((slot, var.shape().to_vec()));
+            self.log.borrow_mut().inputs.push((slot, var.shape().to_vec()));
         }
         x.form().wrap(var)
     }
@@ -71,21 +73,23 @@ impl Tape {
     /// ```
     /// use packrnn::{Tape, Tensor, ndarray::array};
     ///
-    /// let mut tape = Tape::recording();
+    /// let tape = Tape::recording();
     /// let x = tape.input(&array![0.0]);
     /// let cosine = x.value().view()?.cos();
-    /// let sine = tape.custom(&[&x], x.value().view()?.sin(), move |d| Ok(vec![(cosine * d.view()?).into()]))?;
+    /// let sine = tape.custom([&x], x.value().view()?.sin(), move |d| Ok(vec![(cosine * d.view()?).into()]))?;
     /// assert_eq!(tape.backward(&sine)?.input(&x)?.values()?, [1.0]);
     /// # Ok::<(), packrnn::Error>(())
     /// ```
-    pub fn custom(
-        &mut self,
-        inputs: &[&Var],
+    pub fn custom<'a>(
+        &self,
+        inputs: impl IntoIterator<Item = &'a Var>,
         output: impl Into<Tensor>,
         backward: impl FnOnce(&Tensor) -> Result<Vec<Tensor>> + Send + 'static,
     ) -> Result<Var> {
-        let own =
-            inputs.iter().map(|input| self.take("custom", *input)).collect::<Result<Vec<_>>>()?;
+        let own = inputs
+            .into_iter()
+            .map(|input| self.take("custom", input))
+            .collect::<Result<Vec<_>>>()?;
         Ok(self.record(own.iter().any(Var::wants_gradient), output.into(), move |d, flow| {
             let gradients = backward(&d)?;
             let expected = format_args!("{} gradients", own.len());
@@ -111,17 +115,18 @@ impl Tape {
         if loss.tensor.len() != 1 {
             return Err(Error::shape("backward: loss", "[] (a scalar)", loss.shape()));
         }
+        let Log { entries, slots, inputs } = self.log.into_inner();
         let mut all = Gradients::new();
         all.staging(|gradients| {
-            let mut flow = Flow { slots: vec![None; self.slots], gradients };
+            let mut flow = Flow { slots: vec![None; slots], gradients };
             flow.add(loss.source, || Tensor::from(1.0).reshape(loss.shape()))?;
-            for (results, backward) in self.entries.into_iter().rev() {
+            for (results, backward) in entries.into_iter().rev() {
                 let d_results: Vec<_> = flow.slots[results].iter_mut().map(Option::take).collect();
                 if d_results.iter().any(Option::is_some) {
                     backward(d_results, &mut flow)?;
                 }
             }
-            for (slot, shape) in self.inputs {
+            for (slot, shape) in inputs {
                 let d = flow.slots[slot].take().map_or_else(|| Tensor::zeros(&shape), Ok)?;
                 flow.gradients.inputs.insert((self.id, slot), d);
             }
@@ -145,33 +150,40 @@ impl Tape {
         Ok(var)
     }
 
+    /// Calls `draw` with the generator, if dropout is on.
+    pub(super) fn with_rng<T>(&self, draw: impl FnOnce(Option<&mut Rng>) -> T) -> T {
+        draw(self.rng.borrow_mut().as_mut())
+    }
+
     pub(super) fn is_recording(&self) -> bool {
         self.recording
     }
 
-    fn result(&mut self, tensor: Tensor, tracked: bool) -> Var {
-        let source = if tracked { Source::Slot(self.slots) } else { Source::Nowhere };
-        self.slots += usize::from(tracked);
+    fn result(&self, tensor: Tensor, tracked: bool) -> Var {
+        let slots = &mut self.log.borrow_mut().slots;
+        let source = if tracked { Source::Slot(*slots) } else { Source::Nowhere };
+        *slots += usize::from(tracked);
         Var { tensor, source, tape: Some(self.id) }
     }
 
     /// Records an operation with several results, if a gradient is `wanted` through it.
     pub(super) fn record_all(
-        &mut self,
+        &self,
         wanted: bool,
         outputs: Vec<Tensor>,
         backward: impl FnOnce(Vec<Option<Tensor>>, &mut Flow) -> Result<()> + Send + 'static,
     ) -> Vec<Var> {
-        let (tracked, first) = (wanted && self.recording, self.slots);
+        let (tracked, first) = (wanted && self.recording, self.log.borrow().slots);
         let results = outputs.into_iter().map(|output| self.result(output, tracked)).collect();
         if tracked {
-            self.entries.push((first..self.slots, Box::new(backward)));
+            let Log { entries, slots, .. } = &mut *self.log.borrow_mut();
+            entries.push((first..*slots, Box::new(backward)));
         }
         results
     }
 
     pub(super) fn record(
-        &mut self,
+        &self,
         wanted: bool,
         output: Tensor,
         backward: impl FnOnce(Tensor, &mut Flow) -> Result<()> + Send + 'static,
@@ -184,7 +196,7 @@ impl Tape {
 
     /// Records an operation on `x` alone. `backward` turns the output's gradient into `x`'s.
     pub(super) fn record_unary(
-        &mut self,
+        &self,
         x: &Var,
         output: Tensor,
         backward: impl FnOnce(Tensor) -> Result<Tensor> + Send + 'static,
@@ -197,59 +209,7 @@ impl Tape {
 impl fmt::Debug for Tape {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let mut fields = f.debug_struct("Tape");
-        fields.field("recording", &self.recording).field("dropout", &self.rng.is_some());
-        fields.field("operations", &self.entries.len()).finish()
-    }
-}
-
-/// The gradients so far in a backward pass.
-pub(super) struct Flow<'a> {
-    slots: Vec<Option<Tensor>>,
-    pub gradients: &'a mut Gradients,
-}
-
-impl Flow<'_> {
-    /// Adds to a value's gradient. `gradient` runs only if the value wants one.
-    pub fn add(&mut self, to: Source, gradient: impl FnOnce() -> Result<Tensor>) -> Result<()> {
-        match to {
-            Source::Nowhere => Ok(()),
-            Source::Param(id) => self.gradients.add_by_id(id, Gradient::Dense(gradient()?)),
-            Source::Slot(slot) => {
-                let (earlier, d) = (self.slots[slot].take(), gradient()?);
-                self.slots[slot] =
-                    Some(earlier.map_or(Ok(d.clone()), |sum| sum.zip(&d, |a, b| a + b))?);
-                Ok(())
-            }
-        }
-    }
-
-    /// Lets `add` add to a value's gradient in place, which repays when it touches only a part.
-    pub fn add_in_place(
-        &mut self,
-        to: Source,
-        shape: &[usize],
-        add: impl FnOnce(&mut Tensor) -> Result<()>,
-    ) -> Result<()> {
-        let earlier = match to {
-            Source::Nowhere => return Ok(()),
-            Source::Param(id) => self.gradients.take_dense(id, shape)?,
-            Source::Slot(slot) => self.slots[slot].take(),
-        };
-        let mut sum = earlier.map_or_else(|| Tensor::zeros(shape), Ok)?;
-        add(&mut sum)?;
-        self.add(to, || Ok(sum))
-    }
-
-    /// Adds to some rows of a table's gradient. A parameter's stays sparse.
-    pub fn add_rows(
-        &mut self,
-        to: Source,
-        shape: &[usize],
-        rows: impl FnOnce() -> Result<RowGradient>,
-    ) -> Result<()> {
-        match to {
-            Source::Param(id) => self.gradients.add_by_id(id, Gradient::Rows(rows()?)),
-            _ => self.add_in_place(to, shape, |table| rows()?.add_to(table)),
-        }
+        fields.field("recording", &self.recording).field("dropout", &self.rng.borrow().is_some());
+        fields.field("operations", &self.log.borrow().entries.len()).finish()
     }
 }

@@ -123,6 +123,7 @@ impl Data for Var {
 
 /// What an operation on a tape takes: a [`Var`], a ragged batch of one, a [`Param`], or any
 /// [`Floats`] as a constant.
+#[diagnostic::on_unimplemented(note = "of an `RnnOutput`, give `.output()` or `.last()`")]
 pub trait Operand: Batch {
     #[doc(hidden)]
     fn var(&self) -> Var;

@@ -9,7 +9,8 @@ use libloading::Library;
 
 use crate::{Error, Result};
 
-const INSTALL: &str = "install it with `pip install nvidia-cudnn-cu13` (or -cu12), or put its folder on LD_LIBRARY_PATH";
+const INSTALL: &str = "install it with `pip install nvidia-cudnn-cu13` (or -cu12), \
+                       or put its folder on LD_LIBRARY_PATH";
 
 /// Opens the driver, cuDNN and cuBLASLt, once, and keeps them open.
 pub fn load() -> Result<()> {

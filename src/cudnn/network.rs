@@ -54,14 +54,16 @@ impl Network {
     pub fn upload(gpu: &Arc<Gpu>, shape: Shape, parts: &[Part]) -> Result<Self> {
         // From 2^31 weights cuDNN's own count overflows without a word.
         narrow(parts.iter().map(|part| part.values.len()).sum())?;
-        let (mut session, mut bytes, size) = (gpu.session()?, 0, element_size(shape.bf16()));
+        let mut session = gpu.session()?;
+        let mut bytes = 0;
+        let size = element_size(shape.bf16());
         let descriptor = RnnDescriptor::new(gpu, &mut session, &shape, (0.0, 0))?;
         // SAFETY: the handle and the descriptor are alive.
         unsafe {
             call!(cudnnGetRNNWeightSpaceSize(session.handle, descriptor.rnn.raw, &mut bytes))
         }?;
-        let (space, [matrix, bias]) =
-            (Array::stale(gpu, bytes / size, shape.bf16())?, [empty_tensor()?, empty_tensor()?]);
+        let space = Array::stale(gpu, bytes / size, shape.bf16())?;
+        let [matrix, bias] = [empty_tensor()?, empty_tensor()?];
         let place = |part: &Part, gate: usize| {
             let (base, mut found) = (space.bytes.pointer(), [null_mut(); 2]);
             let [to_matrix, to_bias] = &mut found;

@@ -50,12 +50,14 @@ fn pointers(states: &States) -> [*mut c_void; 2] {
 
 impl Pass {
     fn describe(&self, session: &mut Session, mode: cudnnForwardMode_t) -> Result<Described> {
-        let (Network { gpu, shape, .. }, batch) = (&*self.network, self.lengths.len());
+        let Network { gpu, shape, .. } = &*self.network;
+        let batch = self.lengths.len();
         let lengths =
             self.lengths.iter().map(|&length| narrow(length)).collect::<Result<Vec<_>>>()?;
         let network = RnnDescriptor::new(gpu, session, shape, self.dropout)?;
-        let (x, mut work, mut reserve_bytes) =
-            (descriptors::sequences(shape, &lengths, shape.inputs)?, 0, 0);
+        let x = descriptors::sequences(shape, &lengths, shape.inputs)?;
+        let mut work = 0;
+        let mut reserve_bytes = 0;
         // SAFETY: the handle and the descriptors are alive.
         unsafe {
             call!(cudnnGetRNNTempSpaceSizes(
@@ -114,8 +116,8 @@ impl Pass {
     pub fn forward(self, training: bool) -> Result<(Arc<Array>, States, Option<Trace>)> {
         use cudnnForwardMode_t::{CUDNN_FWD_MODE_INFERENCE, CUDNN_FWD_MODE_TRAINING};
         let network = self.network.clone();
-        let (Network { gpu, shape, weights, .. }, mut session) =
-            (&*network, network.gpu.session()?);
+        let Network { gpu, shape, weights, .. } = &*network;
+        let mut session = network.gpu.session()?;
         self.assert_fits(&self.x, shape.inputs, &self.initial);
         // cuDNN drops out only in training mode.
         let mode = if training || self.dropout.0 > 0.0 {
@@ -124,11 +126,10 @@ impl Pass {
             CUDNN_FWD_MODE_INFERENCE
         };
         let (on, last) = (self.describe(&mut session, mode)?, self.new_states()?);
-        let (y, reserve) = (
-            self.array(self.x.len / shape.inputs * shape.directions * shape.width)?,
-            Bytes::stale(gpu, on.reserve_bytes)?,
-        );
-        let ([hx, cx], [hy, cy]) = (pointers(&self.initial), pointers(&last));
+        let y = self.array(self.x.len / shape.inputs * shape.directions * shape.width)?;
+        let reserve = Bytes::stale(gpu, on.reserve_bytes)?;
+        let [hx, cx] = pointers(&self.initial);
+        let [hy, cy] = pointers(&last);
         // SAFETY: every buffer has the size that its descriptor or cuDNN gave, and only new ones are written.
         unsafe {
             call!(cudnnRNNForward(
@@ -170,18 +171,17 @@ impl Trace {
         d_last: &States,
     ) -> Result<(Arc<Array>, States, Array)> {
         let Self { pass, y, reserve } = &self;
-        let (Network { gpu, shape, weights, .. }, mut session) =
-            (&*pass.network, pass.network.gpu.session()?);
+        let Network { gpu, shape, weights, .. } = &*pass.network;
+        let mut session = pass.network.gpu.session()?;
         let dy = dy.map_or_else(|| Array::zeros(gpu, y.len, shape.bf16()).map(Arc::new), Ok)?;
         pass.assert_fits(&dy, shape.directions * shape.width, d_last);
         let on = pass.describe(&mut session, cudnnForwardMode_t::CUDNN_FWD_MODE_TRAINING)?;
-        let (dx, d_initial, d_weights) = (
-            pass.array(pass.x.len)?,
-            pass.new_states()?,
-            Array::zeros(gpu, weights.len, shape.bf16())?,
-        );
-        let ([hx, cx], [dhy, dcy], [dhx, dcx]) =
-            (pointers(&pass.initial), pointers(d_last), pointers(&d_initial));
+        let dx = pass.array(pass.x.len)?;
+        let d_initial = pass.new_states()?;
+        let d_weights = Array::zeros(gpu, weights.len, shape.bf16())?;
+        let [hx, cx] = pointers(&pass.initial);
+        let [dhy, dcy] = pointers(d_last);
+        let [dhx, dcx] = pointers(&d_initial);
         // SAFETY: as in the forward pass, whose buffers are unchanged. The data's pass has to come first.
         unsafe {
             call!(cudnnRNNBackwardData_v8(

@@ -1,18 +1,13 @@
 //! Bags: rows looked up and pooled in one pass, with no row held for each id.
 
+use super::EmbeddingConfig;
 use super::lookup::Picks;
-use super::{Embedding, EmbeddingConfig};
 use crate::error::{check_shape, ensure};
 use crate::kernels::elementwise::dot;
 use crate::kernels::parallel;
 use crate::packed::reduce::{Winners, add_won};
-use crate::packed::{
-    Arrangement, Floats, Form, Groups, Ids, NO_ROW, Offsets, Ragged, check_same_rows,
-};
-use crate::param::{Gradient, Handle};
-use crate::{
-    Error, Gradients, Module, Param, Recorded, Reduction, Result, Rng, RowGradient, Tensor,
-};
+use crate::packed::{Arrangement, Floats, Groups, Ids, NO_ROW, Offsets, Plain, Ragged};
+use crate::{Error, Recorded, Reduction, Result, Rng, RowGradient, Tensor};
 
 /// Ids, divided into bags.
 #[derive(Debug)]
@@ -66,28 +61,18 @@ impl<'a, T: Ids, L: Arrangement> Bags<'a, Ragged<T, L>> {
 
 impl EmbeddingConfig {
     /// `[B, E]`: each bag's rows of `table`, pooled by sum, mean or max. An empty bag gives zeros.
+    /// `per_sample_weights` have the shape of the ids.
     ///
     /// # Errors
-    /// If an id is outside the table, or `mode` is another reduction.
-    pub fn bag<I: Ids + ?Sized>(
+    /// If an id is outside the table, `mode` is another reduction, or there are weights and it is not sum.
+    pub fn lookup_bags<I: Ids + ?Sized>(
         &self,
-        table: &impl Floats,
+        table: &impl Floats<Form = Plain>,
         bags: &Bags<I>,
         mode: Reduction,
+        per_sample_weights: Option<&Tensor>,
     ) -> Result<Tensor> {
-        Ok(self.bag_train(&table.tensor(), bags, mode, None, None)?.output)
-    }
-
-    /// `[B, E]`: each bag's sum of rows, each times its entry of `per_sample_weights`, which has the
-    /// shape of the ids.
-    pub fn weighted_bag<I: Ids + ?Sized>(
-        &self,
-        table: &impl Floats,
-        bags: &Bags<I>,
-        per_sample_weights: &impl Floats,
-    ) -> Result<Tensor> {
-        let weights = Some(sample_weights(bags, per_sample_weights)?);
-        Ok(self.bag_train(&table.tensor(), bags, Reduction::Sum, weights, None)?.output)
+        Ok(self.bag_train(&table.tensor(), bags, mode, per_sample_weights.cloned(), None)?.output)
     }
 
     pub(crate) fn bag_train<I: Ids + ?Sized>(
@@ -156,14 +141,9 @@ fn share(mode: Reduction, size: usize) -> f32 {
     if mode == Reduction::Mean { (size as f32).recip() } else { 1.0 }
 }
 
-fn check_mode(mode: Reduction) -> Result<()> {
+pub(super) fn check_mode(mode: Reduction) -> Result<()> {
     let known = matches!(mode, Reduction::Sum | Reduction::Mean | Reduction::Max);
     ensure(known, "bag: mode", "Sum, Mean or Max", format_args!("{mode:?}"))
-}
-
-fn sample_weights<I: Ids + ?Sized>(bags: &Bags<I>, weights: &impl Floats) -> Result<Tensor> {
-    check_same_rows("per_sample_weights", bags.ids.form().sequences(), weights.form().sequences())?;
-    Ok(weights.tensor())
 }
 
 /// What one id adds to its bag.
@@ -228,7 +208,9 @@ impl Pooled {
     pub fn weights_gradient(&self, d_output: &Tensor) -> Result<Option<Tensor>> {
         let Some((_, table)) = &self.weighted else { return Ok(None) };
         let terms = self.terms()?;
-        let (table, d, shape) = (table.matrix(1)?, d_output.matrix(1)?, &self.picks.shape);
+        let table = table.matrix(1)?;
+        let d = d_output.matrix(1)?;
+        let shape = &self.picks.shape;
         let gradient = |pick: usize| match self.picks.rows[pick] {
             row if !self.picks.counts(row) => 0.0,
             row => self.picks.factor(row, table) * dot(table.row(row), d.row(terms[pick].bag)),
@@ -240,107 +222,5 @@ impl Pooled {
             })
         })
         .map(Some)
-    }
-}
-
-/// An [`Embedding`] that pools, as PyTorch's `nn.EmbeddingBag`. All the embedding's options apply.
-///
-/// ```
-/// use packrnn::{Bags, Embedding, EmbeddingBag, Offsets, Reduction, ndarray::array};
-///
-/// let table = Embedding::builder(3, 1).build_from(array![[1.0], [2.0], [6.0]])?;
-/// let bag = EmbeddingBag::new(table, Reduction::Mean)?;
-/// let offsets = Offsets::from_starts(&[0, 2, 2], 3)?;
-/// assert_eq!(bag.forward(&Bags::with_offsets(&[0, 1, 2], &offsets)?)?.values()?, [1.5, 0.0, 6.0]);
-/// # Ok::<(), packrnn::Error>(())
-/// ```
-#[derive(Clone, Debug)]
-pub struct EmbeddingBag {
-    embedding: Embedding,
-    mode: Reduction,
-}
-
-impl Module for EmbeddingBag {
-    fn params(&self) -> Vec<(String, &Param)> {
-        self.embedding.params()
-    }
-
-    fn params_mut(&mut self) -> Vec<(String, &mut Param)> {
-        self.embedding.params_mut()
-    }
-}
-
-impl EmbeddingBag {
-    /// Pools the rows of `embedding` by `mode`.
-    ///
-    /// # Errors
-    /// Unless the mode is sum, mean or max.
-    pub fn new(embedding: Embedding, mode: Reduction) -> Result<Self> {
-        check_mode(mode).map(|()| Self { embedding, mode })
-    }
-
-    /// The table and its options.
-    pub fn embedding(&self) -> &Embedding {
-        &self.embedding
-    }
-
-    /// The table and its options, to change.
-    pub fn embedding_mut(&mut self) -> &mut Embedding {
-        &mut self.embedding
-    }
-
-    /// How rows are pooled.
-    pub fn mode(&self) -> Reduction {
-        self.mode
-    }
-
-    /// `[B, E]`: one row for each bag, and zeros for an empty one. Dropout is off.
-    ///
-    /// # Errors
-    /// If an id is outside the table, with its position.
-    pub fn forward<I: Ids + ?Sized>(&self, bags: &Bags<I>) -> Result<Tensor> {
-        Ok(self.forward_train(bags, None, None)?.output)
-    }
-
-    /// As [`Self::forward`], with a record for the backward pass, and dropout if given a generator.
-    /// `per_sample_weights` have the shape of the ids.
-    ///
-    /// # Errors
-    /// Also if there are weights and the mode is not sum.
-    pub fn forward_train<I: Ids + ?Sized>(
-        &self,
-        bags: &Bags<I>,
-        per_sample_weights: Option<&Tensor>,
-        dropout: Option<&mut Rng>,
-    ) -> Result<Recorded<Tensor, BagRecord>> {
-        let Embedding { weight, config } = &self.embedding;
-        let Recorded { output, record } = config.bag_train(
-            weight.value(),
-            bags,
-            self.mode,
-            per_sample_weights.cloned(),
-            dropout,
-        )?;
-        Ok(Recorded { output, record: BagRecord { pooled: record, table: weight.handle() } })
-    }
-}
-
-/// What [`EmbeddingBag::forward_train`] keeps for the backward pass.
-#[derive(Debug)]
-pub struct BagRecord {
-    pooled: Pooled,
-    table: Handle,
-}
-
-impl BagRecord {
-    /// Adds the gradient of the rows that were used to `gradients`. Returns that of the per-sample
-    /// weights, if there were any.
-    ///
-    /// # Errors
-    /// Unless `d_output` is `[B, E]`.
-    pub fn backward(self, d_output: &Tensor, gradients: &mut Gradients) -> Result<Option<Tensor>> {
-        let rows = self.pooled.table_gradient(d_output)?;
-        self.table.map_or(Ok(()), |id| gradients.add_by_id(id, Gradient::Rows(rows)))?;
-        self.pooled.weights_gradient(d_output)
     }
 }

@@ -114,7 +114,9 @@ impl Picks {
         let mut pairs: Vec<_> =
             counted.map(|(pick, &row)| (row as u64) << 32 | pick as u64).collect();
         pairs.sort_unstable();
-        let (mut table_rows, mut sizes, mut factors) = (Vec::new(), Vec::new(), Vec::new());
+        let mut table_rows = Vec::new();
+        let mut sizes = Vec::new();
+        let mut factors = Vec::new();
         for same in pairs.chunk_by(|a, b| a >> 32 == b >> 32) {
             let row = (same[0] >> 32) as usize;
             let frequency = if self.config.scale_grad_by_freq { same.len() as f32 } else { 1.0 };

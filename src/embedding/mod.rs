@@ -4,17 +4,19 @@
 //! pass costs what the batch touches.
 
 mod bag;
+mod bag_layer;
 mod lookup;
 
-pub use bag::{BagRecord, Bags, EmbeddingBag};
+pub use bag::Bags;
+pub use bag_layer::{BagRecord, EmbeddingBag};
 pub use lookup::LookupRecord;
 
 use crate::error::{check_positive, check_probability, check_shape, check_size, ensure};
-use crate::packed::{Floats, Form, Id, Ids, Like};
+use crate::packed::{Floats, Form, Id, Ids, Like, Plain};
 use crate::{Module, Param, Recorded, Result, Rng, Tensor, Weights};
 
 /// The sizes and options of an [`Embedding`]. With a table of your own it is also PyTorch's
-/// `F.embedding` and `F.embedding_bag`: see [`Self::lookup`] and [`Self::bag`].
+/// `F.embedding` and `F.embedding_bag`: see [`Self::lookup`] and [`Self::lookup_bags`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct EmbeddingConfig {
     shape: [usize; 2],
@@ -93,7 +95,11 @@ impl EmbeddingConfig {
     ///
     /// # Errors
     /// If an id is outside the table, with its position; or as [`Self::build_from`].
-    pub fn lookup<I: Ids + ?Sized>(&self, table: &impl Floats, ids: &I) -> Result<Like<I, Tensor>> {
+    pub fn lookup<I: Ids + ?Sized>(
+        &self,
+        table: &impl Floats<Form = Plain>,
+        ids: &I,
+    ) -> Result<Like<I, Tensor>> {
         Ok(ids.form().wrap(self.lookup_train(&table.tensor(), ids, None)?.output))
     }
 

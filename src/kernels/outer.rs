@@ -29,7 +29,9 @@ pub fn outer_product(
     right: Mat,
     format: Format,
 ) {
-    let (rows, cols, per_float) = (left.cols(), right.cols(), format.per_float());
+    let rows = left.cols();
+    let cols = right.cols();
+    let per_float = format.per_float();
     assert_eq!((out.rows(), out.cols(), left.rows()), (rows, cols, right.rows()));
     if left.rows() == 0 {
         return product(out, start, Mat::new(&[], rows, 0), &Panels::of(right, format));

@@ -72,7 +72,9 @@ impl Panels {
     /// The transpose of a matrix whose rows are `gates` blocks, with the blocks interleaved: a
     /// vector of units of each gate in turn. Each gate is padded to [`gate_columns`].
     pub fn of_gates(matrix: Mat, gates: usize, format: Format) -> Self {
-        let (units, width, lanes) = (matrix.rows() / gates, panel_width(), lanes());
+        let units = matrix.rows() / gates;
+        let width = panel_width();
+        let lanes = lanes();
         let mut panels = Self::stale(matrix.cols(), gates * gate_columns(units), format);
         let rows = panels.rows();
         let all = MatMut::new(&mut panels.values, panels.cols.div_ceil(width), rows * width);

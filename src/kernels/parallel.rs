@@ -90,7 +90,9 @@ pub fn for_chunks<const N: usize>(
 
 /// Calls `task` with blocks of rows and their numbers. One row costs about `cost` floats of traffic.
 pub fn for_row_blocks(matrix: MatMut, cost: usize, task: impl Fn(Range<usize>, MatMut) + Sync) {
-    let (rows, cols, height) = (matrix.rows(), matrix.cols(), CHUNK.div_ceil(cost.max(1)));
+    let rows = matrix.rows();
+    let cols = matrix.cols();
+    let height = CHUNK.div_ceil(cost.max(1));
     let shared = matrix.share();
     for_each(threads(), rows.div_ceil(height), |index| {
         let range = index * height..rows.min((index + 1) * height);

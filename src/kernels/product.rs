@@ -50,7 +50,8 @@ pub(super) fn product_on(threads: usize, out: MatMut, start: Start, left: Mat, r
     let (rows, cols) = (left.rows(), right.cols());
     assert_eq!((out.rows(), out.cols(), left.cols()), (rows, cols, right.depth()));
     let threads = useful_threads(threads, rows * cols * right.depth());
-    let ([down, across], out) = (grid(threads, rows, cols), out.share());
+    let [down, across] = grid(threads, rows, cols);
+    let out = out.share();
     parallel::for_each(threads, down * across, |task| {
         let rows = part(rows, TILE_ROWS, down, task / across);
         let cols = part(cols, panel_width(), across, task % across);
@@ -134,7 +135,8 @@ pub(super) fn multiply<const STEP: usize>(
     if cols.is_empty() {
         return;
     }
-    let (width, (height, depth)) = (panel_width(), left.size());
+    let width = panel_width();
+    let (height, depth) = left.size();
     assert_eq!((out.rows(), out.cols()), (height, cols.len()));
     assert!(cols.start.is_multiple_of(width) && cols.end <= right.cols());
     assert!(first_row + depth <= right.rows());

@@ -128,8 +128,8 @@ fn extremes_in_blocks<S: Simd, const VECTORS: usize>(
                 *leader = [span(index).load(best) * sign, span(index).load(tags)];
             }
             for term in first..count.min(first + TOGETHER) {
-                let ((factor, row), tag) =
-                    (picked.term(term), span(0).splat(f32::from_bits(first_tag + term as u32)));
+                let (factor, row) = picked.term(term);
+                let tag = span(0).splat(f32::from_bits(first_tag + term as u32));
                 let row = &row[start..][..width];
                 for (index, [value, own]) in leaders.iter_mut().enumerate() {
                     let x = span(index).load(row) * (sign * factor);

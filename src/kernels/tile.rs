@@ -136,7 +136,8 @@ impl<S: Simd, A: Arithmetic<S>, const ROWS: usize, const STEP: usize> Tiles<S, A
     /// A tile whose last vector overhangs the output goes through a copy.
     #[inline(never)]
     unsafe fn edge(mut self, cols: usize) {
-        let (Strip { out, start, .. }, mut floats) = (self.0, [[0.0; WIDEST_PANEL]; ROWS]);
+        let Strip { out, start, .. } = self.0;
+        let mut floats = [[0.0; WIDEST_PANEL]; ROWS];
         let copy = super::MatMut::new(floats.as_flattened_mut(), ROWS, WIDEST_PANEL).raw();
         (self.0.out, self.0.start) = (copy, Some(copy));
         // SAFETY: `cols` floats of each row are the caller's, and the copy and the panel are whole.
@@ -178,8 +179,8 @@ impl<S: Simd, A: Arithmetic<S>, const ROWS: usize, const STEP: usize> Tiles<S, A
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "the indices also address memory")]
     unsafe fn multiply<const VECTORS: usize>(&self) {
-        let (Strip { out, start, left, panel, panel_stride, depth, ahead }, simd) =
-            (self.0, self.1);
+        let Strip { out, start, left, panel, panel_stride, depth, ahead } = self.0;
+        let simd = self.1;
         let (lanes, per_panel) = (lanes::<S>(), panel_vectors::<S>());
         let zero = Vector::<S>::splat(simd, 0.0);
         let mut sums = [[zero; VECTORS]; ROWS];

@@ -39,9 +39,10 @@ unsafe fn square<S: Simd>(simd: S, to: Rows, from: Rows) {
         // SAFETY: the caller vouches for the row.
         *row = f32x4::load_array(simd, unsafe { *from.at(index, 0).cast() });
     }
-    let ((even_low, even_high), (odd_low, odd_high)) =
-        (rows[0].interleave(rows[2]), rows[1].interleave(rows[3]));
-    let ((a, b), (c, d)) = (even_low.interleave(odd_low), even_high.interleave(odd_high));
+    let (even_low, even_high) = rows[0].interleave(rows[2]);
+    let (odd_low, odd_high) = rows[1].interleave(rows[3]);
+    let (a, b) = even_low.interleave(odd_low);
+    let (c, d) = even_high.interleave(odd_high);
     for (index, column) in [a, b, c, d].into_iter().enumerate() {
         // SAFETY: the caller vouches for the row.
         unsafe { *to.at(index, 0).cast() = column.to_array() };

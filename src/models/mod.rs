@@ -6,10 +6,10 @@ mod search;
 mod stored;
 mod trainer;
 
-pub use lm::{Context, LanguageModel, LmConfig, LmRecipe, Sampling};
+pub use lm::{Context, LanguageModel, LmConfig, LmPreset, LmRecipe, Sampling, ScoredToken};
 pub use nmt::{NmtConfig, NmtRecipe, TranslateOptions, Translation, Translator};
 pub use search::{Hypothesis, Search};
-pub use trainer::{Algorithm, Decay, Event, Likelihood, Recipe, Run, Start, Summary};
+pub use trainer::{Decay, Event, Likelihood, Recipe, Run, Start, Summary};
 
 use crate::{Module, Param, Result, Rng};
 

@@ -103,8 +103,8 @@ impl Search {
             let (parents, tokens): (Vec<_>, Vec<_>) =
                 live.iter().map(|link| (link.parent, link.token)).unzip();
             let scores = step(&parents, &tokens)?;
-            if !matches!(*scores.shape(), [rows, classes] if rows == live.len() && classes > end as usize)
-            {
+            let fits = |rows, classes| rows == live.len() && classes > end as usize;
+            if !matches!(*scores.shape(), [rows, classes] if fits(rows, classes)) {
                 return Err(Error::shape(
                     "search: a step's result",
                     format!("[{}, more than {end}]", live.len()),

@@ -13,7 +13,6 @@ const CONFIG: &str = "config.json";
 
 #[derive(Serialize, Deserialize)]
 struct Described<C> {
-    kind: String,
     model: C,
 }
 
@@ -37,7 +36,7 @@ pub(super) trait Stored: Module + Sized {
     fn files(&self, weights: Weights) -> Result<Vec<(&'static str, Content)>> {
         let (model, vocabularies) = self.parts();
         let mut files = vec![
-            (CONFIG, Content::versioned(&Described { kind: Self::KIND.into(), model })?),
+            (CONFIG, Content::versioned(Self::KIND, &Described { model })?),
             (MODEL, Content::Weights(weights)),
         ];
         for (name, vocabulary) in Self::VOCABULARIES.iter().zip(vocabularies) {
@@ -59,12 +58,7 @@ pub(super) trait Stored: Module + Sized {
 
     fn read_folder(path: &Path) -> Result<Self> {
         let (name, bytes) = (path.join(CONFIG), folder::read(path, CONFIG)?);
-        let Described::<serde::de::IgnoredAny> { kind, .. } =
-            folder::parse_versioned(&name, &bytes)?;
-        if kind != Self::KIND {
-            return Err(Error::format(path, format!("holds a {kind}, not a {}", Self::KIND)));
-        }
-        let Described { model: config, .. } = folder::parse_versioned(&name, &bytes)?;
+        let Described { model: config } = folder::parse_versioned(Self::KIND, &name, &bytes)?;
         let vocabulary =
             |name: &&str| Vocabulary::parse(&path.join(name), &folder::read(path, name)?);
         let vocabularies = Self::VOCABULARIES.iter().map(vocabulary).collect::<Result<Vec<_>>>()?;

@@ -123,7 +123,8 @@ impl Targets {
             return 0.0;
         }
         let on_target = self.kept * self.weights.as_ref().map_or(1.0, |weights| weights[class]);
-        let (logit, (each, spread)) = (row[class], self.spread);
+        let logit = row[class];
+        let (each, spread) = self.spread;
         let weights = self.weights.as_ref().filter(|_| each > 0.0);
         let spread_logits = (each > 0.0)
             .then(|| each * weights.map_or_else(|| sum(row), |weights| dot(row, weights)));

@@ -25,6 +25,16 @@ impl LayerNorm {
         Ok(Self { weight: Param::new(zeros.map(|_| 1.0)?), bias: Param::new(zeros), epsilon: 1e-5 })
     }
 
+    /// `[features]`.
+    pub fn weight(&self) -> &Param {
+        &self.weight
+    }
+
+    /// `[features]`.
+    pub fn bias(&self) -> &Param {
+        &self.bias
+    }
+
     /// The same layer with another number added to the variance.
     #[must_use]
     pub fn epsilon(self, epsilon: f32) -> Self {

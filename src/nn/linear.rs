@@ -4,7 +4,7 @@ use crate::error::{check_positive, check_shape};
 use crate::kernels::{Start, product};
 use crate::packed::{Floats, Form, Like};
 use crate::param::Outer;
-use crate::tensor::{check_features, with_axis};
+use crate::shape::{check_features, with_axis};
 use crate::{Error, Gradients, Module, Param, Recorded, Result, Rng, Tensor, Weights};
 
 /// `y = x Wᵀ + b` on the last axis, as PyTorch's `nn.Linear`.
@@ -106,8 +106,9 @@ impl<'a> LinearRef<'a> {
     ) -> Result<Recorded<Like<X, Tensor>, LinearRecord>> {
         let input = x.tensor();
         let shape = self.output_shape(input.shape(), x.form())?;
-        let (start, left, right) =
-            (self.start()?, input.features()?, self.weight.transposed_panels()?);
+        let start = self.start()?;
+        let left = input.features()?;
+        let right = self.weight.transposed_panels()?;
         let y =
             Tensor::build_matrix(&shape, shape.len() - 1, |out| product(out, start, left, right))?;
         Ok(Recorded { output: x.form().wrap(y), record: self.record(input) })
@@ -157,7 +158,9 @@ impl LinearRecord {
     /// Unless `d_output` has the shape of the output's data.
     pub fn backward(self, d_output: &Tensor, gradients: &mut Gradients) -> Result<Tensor> {
         self.backward_params(d_output, gradients)?;
-        let (d, right, shape) = (d_output.features()?, self.weight.panels()?, self.input.shape());
+        let d = d_output.features()?;
+        let right = self.weight.panels()?;
+        let shape = self.input.shape();
         Tensor::build_matrix(shape, shape.len() - 1, |out| product(out, Start::Zero, d, right))
     }
 

@@ -1,12 +1,12 @@
 //! How the losses of single tokens are totalled.
 
 use crate::error::check_shape;
-use crate::packed::{Groups, Offsets, Sequences};
-use crate::tensor::fold;
+use crate::packed::{Groups, Sequences};
+use crate::shape::fold;
 use crate::{Error, Result, Tensor};
 
 /// What a loss function returns: PyTorch's `reduction`. A loss over no tokens is zero.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Loss {
     /// The mean over all tokens, a scalar.
@@ -53,10 +53,7 @@ impl Total {
                 Kind::Sequences(Groups::by_sizes(&vec![1; batch])?)
             }
             (Loss::PerSequence, Some(sequences), _) => {
-                let offsets: Offsets = crate::packed::Arrangement::from_lengths(sequences.sizes())?;
-                let lengths = sequences.sizes().iter().enumerate();
-                let rows = lengths.flat_map(|(b, &len)| (0..len).map(move |t| sequences.row(b, t)));
-                Kind::Sequences(Groups::new(offsets, rows.collect(), sequences.row_count()))
+                Kind::Sequences(Groups::of_sequences(sequences)?)
             }
         };
         Ok(Self { tokens: tokens.to_vec(), kind })

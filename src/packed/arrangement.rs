@@ -12,16 +12,21 @@ use crate::{Error, Result};
 /// The most tokens, and the most sequences, in one batch.
 const MAX_TOKENS: usize = 1 << 27;
 
-/// What all arrangements can say, as a trait object. Not nameable outside the crate.
+/// What all arrangements can say, as a trait object. It is no part of the API.
 pub trait Sequences: Debug + Send + Sync {
+    #[doc(hidden)]
     fn sizes(&self) -> &[usize];
+    #[doc(hidden)]
     fn row_count(&self) -> usize;
+    #[doc(hidden)]
     fn row(&self, sequence: usize, step: usize) -> usize;
     /// The order of the sequences within a step, if rows go by step.
+    #[doc(hidden)]
     fn order(&self) -> Option<&[usize]>;
 }
 
 /// An order of the rows of a ragged batch: [`Packing`] or [`Offsets`]. Clones are cheap.
+#[diagnostic::on_unimplemented(note = "this needs a ragged batch, as from `pack_padded`")]
 pub trait Arrangement: Form + Sequences + PartialEq + 'static {
     /// The arrangement of sequences of these lengths, which may be zero and in any order.
     ///

@@ -1,6 +1,6 @@
 //! The traits that let one function take a plain array or a ragged batch, and answer in kind.
 
-use ndarray::{ArrayBase, Dimension};
+use ndarray::{ArrayBase, ArrayViewD, Dimension};
 
 use super::sealed::Sealed;
 use super::{Arrangement, NO_ROW, Ragged, Sequences};
@@ -86,9 +86,15 @@ impl<L: Arrangement> Join<L> for L {
 
 /// Float input to a layer: a [`Tensor`], an ndarray of f32 (which is copied), one f32, or a ragged
 /// batch of those.
+#[diagnostic::on_unimplemented(note = "a `Var` goes to the tape's method, such as `tape.linear`")]
 pub trait Floats: Batch {
     #[doc(hidden)]
     fn tensor(&self) -> Tensor;
+
+    #[doc(hidden)]
+    fn with_view(&self, read: impl FnOnce(ArrayViewD<f32>) -> Result<()>) -> Result<()> {
+        read(self.tensor().view()?)
+    }
 }
 
 /// An integer type that can hold ids.
@@ -206,6 +212,10 @@ impl Floats for f32 {
 impl<S: ndarray::Data<Elem = f32>, D: Dimension> Floats for ArrayBase<S, D> {
     fn tensor(&self) -> Tensor {
         Tensor::copy_of(self)
+    }
+
+    fn with_view(&self, read: impl FnOnce(ArrayViewD<f32>) -> Result<()>) -> Result<()> {
+        read(self.view().into_dyn())
     }
 }
 

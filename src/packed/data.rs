@@ -6,7 +6,7 @@ use super::sealed::Sealed;
 use super::{NO_ROW, RowMap};
 use crate::error::check_size;
 use crate::kernels::parallel;
-use crate::tensor::{concatenated_shape, fold};
+use crate::shape::{concatenated_shape, fold};
 use crate::{Error, Result, Tensor};
 
 /// The data of a ragged batch, with one row per token: an ndarray of any element type, a
@@ -17,7 +17,8 @@ pub trait Data: Sealed {
 }
 
 /// [`Data`] that is not on a tape: an ndarray, owned or a view with any strides, or a [`Tensor`].
-pub trait HostData: Data {
+#[diagnostic::on_unimplemented(note = "a `Var` goes to the tape's method of this name")]
+pub trait Untracked: Data {
     /// The type of one element.
     type Element;
     /// An owned array with as many axes.
@@ -43,7 +44,7 @@ impl Data for Tensor {
     }
 }
 
-impl HostData for Tensor {
+impl Untracked for Tensor {
     type Element = f32;
     type Owned = Self;
     type Smaller = Self;
@@ -79,7 +80,7 @@ impl<S: ndarray::Data, D: Dimension> Data for ArrayBase<S, D> {
     }
 }
 
-impl<A: Clone, S: ndarray::Data<Elem = A>, D: Dimension> HostData for ArrayBase<S, D> {
+impl<A: Clone, S: ndarray::Data<Elem = A>, D: Dimension> Untracked for ArrayBase<S, D> {
     type Element = A;
     type Owned = Array<A, D>;
     type Smaller = Array<A, D::Smaller>;

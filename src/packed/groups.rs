@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Arrangement, Ids, NO_ROW, Offsets, Ragged, RowMap, Sequences, check_ids};
+use super::{Arrangement, Ids, NO_ROW, Offsets, Ragged, Sequences, check_ids};
 use crate::{Error, Result};
 
 /// A division of N rows into groups, to be [reduced](Self::reduce). Clones are cheap.
@@ -45,23 +45,25 @@ impl Groups {
 
     /// One group for each sequence of a ragged batch, in order of time.
     pub fn by_sequence(arrangement: &impl Arrangement) -> Result<Self> {
-        if arrangement.order().is_none() {
-            let (offsets, rows) =
-                (Offsets::from_lengths(arrangement.sizes())?, arrangement.row_count());
-            return Ok(Self::new(offsets, (0..rows).collect(), rows));
-        }
-        let map = RowMap::<Offsets>::convert(arrangement)?;
-        let offsets = map.target().clone();
-        Ok(Self { offsets, rows: map.rows, source_rows: arrangement.row_count() })
+        Self::of_sequences(arrangement)
     }
 
-    /// One group for each word, given each piece's word number within its own sequence. A negative
-    /// number marks a piece, such as `[CLS]`, that belongs to no word. A sequence has as many words
-    /// as its highest number says, and the result's arrangement is that of the words.
-    ///
-    /// # Errors
-    /// If `words` has trailing axes, or numbers more than 2<sup>27</sup> words.
-    pub fn by_word<W: Ids, L: Arrangement>(words: &Ragged<W, L>) -> Result<Ragged<Self, L>> {
+    pub(crate) fn of_sequences(sequences: &dyn Sequences) -> Result<Self> {
+        let (lengths, count) = (sequences.sizes(), sequences.row_count());
+        let mut rows = Vec::with_capacity(count);
+        match sequences.order() {
+            None => rows.extend(0..count),
+            Some(_) => {
+                for (sequence, &length) in lengths.iter().enumerate() {
+                    rows.extend((0..length).map(|step| sequences.row(sequence, step)));
+                }
+            }
+        }
+        Ok(Self::new(Offsets::from_lengths(lengths)?, rows, count))
+    }
+
+    /// One group for each word, and the words' arrangement. See [`Ragged::pool_words`].
+    pub(crate) fn by_word<W: Ids, L: Arrangement>(words: &Ragged<W, L>) -> Result<(Self, L)> {
         check_flat("words", words)?;
         let mut owners = check_ids("words", words, i32::MAX as usize, |word| word < 0)?;
         let pieces = Self::by_sequence(words.arrangement())?;
@@ -78,7 +80,7 @@ impl Groups {
                 }
             }
         }
-        Ok(Ragged::trusted(Self::by_owner(&owners, target.row_count())?, target))
+        Ok((Self::by_owner(&owners, target.row_count())?, target))
     }
 
     /// A stable counting sort. Rows whose owner is [`NO_ROW`] join no group.

@@ -27,7 +27,7 @@ mod sequence_ops;
 
 pub use arrangement::{Arrangement, Offsets, Packing};
 pub use batch::{Batch, Either, Floats, Form, Id, Ids, Join, Like, Plain};
-pub use data::{Data, HostData};
+pub use data::{Data, Untracked};
 pub use groups::Groups;
 pub use padded::{Layout, Padding, cat_padded, pack_padded, pad_packed};
 pub use ragged::{CattedSequence, PackedSequence, Ragged};

@@ -4,13 +4,14 @@ use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Arrangement, CattedSequence, HostData, NO_ROW, PackedSequence, Plain, Ragged, RowMap, Sequences,
+    Arrangement, CattedSequence, NO_ROW, PackedSequence, Plain, Ragged, RowMap, Sequences,
+    Untracked,
 };
 use crate::error::{check_size, ensure};
 use crate::{Error, Result};
 
 /// The order of the first two axes of a padded batch of B sequences and T steps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Layout {
     /// `[T, B, ..]`, PyTorch's default.
@@ -136,7 +137,7 @@ impl RowMap {
 ///
 /// # Errors
 /// If there are not B lengths, or one exceeds T.
-pub fn pack_padded<T: HostData>(
+pub fn pack_padded<T: Untracked>(
     padded: &T,
     lengths: &[usize],
     padding: impl Into<Padding>,
@@ -145,7 +146,7 @@ pub fn pack_padded<T: HostData>(
 }
 
 /// As [`pack_padded`], laying the sequences end to end.
-pub fn cat_padded<T: HostData>(
+pub fn cat_padded<T: Untracked>(
     padded: &T,
     lengths: &[usize],
     padding: impl Into<Padding>,
@@ -153,7 +154,7 @@ pub fn cat_padded<T: HostData>(
     unpad(padded, lengths, padding.into())
 }
 
-fn unpad<T: HostData, L: Arrangement>(
+fn unpad<T: Untracked, L: Arrangement>(
     padded: &T,
     lengths: &[usize],
     padding: Padding,
@@ -166,7 +167,7 @@ fn unpad<T: HostData, L: Arrangement>(
 ///
 /// # Errors
 /// If a [total length](Padding::total_length) is shorter than a sequence.
-pub fn pad_packed<T: HostData, L: Arrangement>(
+pub fn pad_packed<T: Untracked, L: Arrangement>(
     batch: &Ragged<T, L>,
     padding: impl Into<Padding>,
     value: T::Element,

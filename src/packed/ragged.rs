@@ -3,7 +3,7 @@
 use ndarray::{Array, Array1, ArrayBase, Axis, RemoveAxis, Slice};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Arrangement, Data, HostData, Offsets, Packing, RowMap};
+use super::{Arrangement, Data, Offsets, Packing, RowMap, Untracked};
 use crate::{Error, Result};
 
 /// A batch of sequences of unequal length: `[N, ..]` data with one row for each of its N tokens.
@@ -59,6 +59,14 @@ impl<T, L: Arrangement> Ragged<T, L> {
         self.arrangement.sizes()
     }
 
+    /// The shape of the data, `[N, ..]`.
+    pub fn shape(&self) -> &[usize]
+    where
+        T: Data,
+    {
+        self.data.dims()
+    }
+
     /// The sum of the lengths.
     pub fn tokens(&self) -> usize {
         self.arrangement.row_count()
@@ -69,7 +77,12 @@ impl<T, L: Arrangement> Ragged<T, L> {
     /// # Errors
     /// If `f` changes the count of rows.
     pub fn map<U: Data>(&self, f: impl FnOnce(&T) -> U) -> Result<Ragged<U, L>> {
-        Ragged::new(f(&self.data), self.arrangement.clone())
+        self.try_map(|data| Ok(f(data)))
+    }
+
+    /// As [`Self::map`], for an `f` that can fail: a function of your own on a tape's values, say.
+    pub fn try_map<U: Data>(&self, f: impl FnOnce(&T) -> Result<U>) -> Result<Ragged<U, L>> {
+        Ragged::new(f(&self.data)?, self.arrangement.clone())
     }
 }
 
@@ -114,7 +127,7 @@ impl<A: Clone, D: RemoveAxis, L: Arrangement> Ragged<Array<A, D>, L> {
         let data = match sequences {
             [] => Array::from_shape_vec(D::zeros(D::NDIM.unwrap_or(1)), Vec::new())
                 .map_err(|error| Error::invalid("sequences", "arrays with a time axis", error))?,
-            _ => HostData::concatenate_parts(&sequences.iter().collect::<Vec<_>>(), 0)?,
+            _ => Untracked::concatenate_parts(&sequences.iter().collect::<Vec<_>>(), 0)?,
         };
         let lengths: Vec<_> = sequences.iter().map(|sequence| sequence.shape()[0]).collect();
         Ragged::new(data, Offsets::from_lengths(&lengths)?)?.convert()

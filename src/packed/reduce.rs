@@ -2,16 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Floats, Groups, HostData, NO_ROW, Plain, RowMap};
+use super::{Floats, Groups, NO_ROW, Plain, RowMap, Untracked};
 use crate::error::check_shape;
 use crate::kernels::elementwise::{combine, combine_where};
 use crate::kernels::rows::{Picked, extreme_rows, sum_rows};
 use crate::kernels::{Buffer, Mat, parallel};
-use crate::tensor::with_axis;
+use crate::shape::with_axis;
 use crate::{Error, Recorded, Result, Tensor};
 
 /// How the rows of a group become one, column by column. NaN in a group comes out as NaN.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Reduction {
@@ -183,7 +183,9 @@ impl ReduceRecord {
         let groups = &self.groups;
         let mut places = vec![NO_ROW; groups.source_rows()];
         groups.rows().iter().enumerate().for_each(|(place, &row)| places[row] = place);
-        let (x, y, d) = (self.x.matrix(1)?, self.output.matrix(1)?, d_output.matrix(1)?);
+        let x = self.x.matrix(1)?;
+        let y = self.output.matrix(1)?;
+        let d = d_output.matrix(1)?;
         if self.reduction == Reduction::Product {
             let map = RowMap::new(&[groups.rows().len()], &[places.len()], places, Plain);
             return self.others_products(x, d)?.gather(&map, None)?.reshape(self.x.shape());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Arrangement, Form, Groups, HostData, NO_ROW, Plain, Ragged, Reduction};
+use super::{Arrangement, Form, Groups, NO_ROW, Plain, Ragged, Reduction, Untracked};
 use crate::error::ensure;
 use crate::{Error, Result, Tensor};
 

@@ -1,11 +1,12 @@
 //! Operations on each sequence of a ragged batch. [`Tape`](crate::Tape) has the same ones.
 
 use super::{
-    Arrangement, Floats, Groups, HostData, Ids, Ragged, Reduction, RowMap, check_same_rows,
+    Arrangement, Floats, Groups, Ids, Ragged, ReduceRecord, Reduction, RowMap, Untracked,
+    check_same_rows,
 };
-use crate::{Error, Result, Tensor};
+use crate::{Error, Recorded, Result, Tensor};
 
-impl<T: HostData, L: Arrangement> Ragged<T, L> {
+impl<T: Untracked, L: Arrangement> Ragged<T, L> {
     fn apply<M: Arrangement>(&self, map: &RowMap<M>) -> Result<Ragged<T::Owned, M>> {
         Ok(map.ragged(self.data().gather(map, None)?))
     }
@@ -72,12 +73,15 @@ impl<T: HostData, L: Arrangement> Ragged<T, L> {
     ///
     /// # Errors
     /// If there are no parts, or their trailing axes differ.
-    pub fn join(parts: &[Self]) -> Result<Ragged<T::Owned, L>>
+    pub fn join<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Result<Ragged<T::Owned, L>>
     where
-        T::Owned: HostData<Owned = T::Owned>,
+        T: 'a,
+        T::Owned: Untracked<Owned = T::Owned>,
     {
-        let map = RowMap::join(&parts.iter().map(Self::arrangement).collect::<Vec<_>>())?;
-        let rows = T::concatenate_parts(&parts.iter().map(Self::data).collect::<Vec<_>>(), 0)?;
+        let parts = Vec::from_iter(parts);
+        let map = RowMap::join(&parts.iter().map(|part| part.arrangement()).collect::<Vec<_>>())?;
+        let rows =
+            T::concatenate_parts(&parts.iter().map(|part| part.data()).collect::<Vec<_>>(), 0)?;
         Ok(map.ragged(rows.gather(&map, None)?))
     }
 
@@ -107,14 +111,30 @@ impl<T: Floats, L: Arrangement> Ragged<T, L> {
         Groups::by_sequence(self.arrangement())?.reduce(&self.tensor(), reduction)
     }
 
-    /// Pools word pieces into words. See [`Groups::by_word`] for `words` and the errors.
+    /// Pools word pieces into words, given each piece's word number within its own sequence.
+    ///
+    /// A negative number marks a piece, such as `[CLS]`, that belongs to no word. A sequence has as
+    /// many words as its highest number says.
+    ///
+    /// # Errors
+    /// If `words` has other lengths or trailing axes, or numbers more than 2<sup>27</sup> words.
     pub fn pool_words<W: Ids>(
         &self,
         words: &Ragged<W, L>,
         reduction: Reduction,
     ) -> Result<Ragged<Tensor, L>> {
+        Ok(self.pool_words_train(words, reduction)?.output)
+    }
+
+    /// As [`Self::pool_words`], with a record for the backward pass.
+    pub fn pool_words_train<W: Ids>(
+        &self,
+        words: &Ragged<W, L>,
+        reduction: Reduction,
+    ) -> Result<Recorded<Ragged<Tensor, L>, ReduceRecord>> {
         check_same_rows("pool_words", Some(self.arrangement()), Some(words.arrangement()))?;
-        let groups = Groups::by_word(words)?;
-        Ragged::new(groups.data().reduce(&self.tensor(), reduction)?, groups.arrangement().clone())
+        let (groups, arrangement) = Groups::by_word(words)?;
+        let Recorded { output, record } = groups.reduce_train(self, reduction)?;
+        Ok(Recorded { output: Ragged::trusted(output, arrangement), record })
     }
 }

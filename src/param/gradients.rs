@@ -7,7 +7,7 @@ use super::{Module, Param, distinct_params};
 use crate::error::{check_shape, ensure};
 use crate::kernels::elementwise::{add_scaled, par_sum_of_squares};
 use crate::kernels::parallel;
-use crate::tensor::with_axis;
+use crate::shape::with_axis;
 use crate::{Result, Tensor};
 
 /// The gradient of a table, for just the rows that were used.
@@ -202,6 +202,10 @@ impl Gradients {
     /// A gradient as it is stored, still to be multiplied by [`Self::factor`].
     pub(crate) fn stored(&self, param: &Param) -> Option<&Gradient> {
         self.by_id.get(&param.id)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.by_id.is_empty()
     }
 
     pub(crate) fn factor(&self) -> f32 {

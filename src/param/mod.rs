@@ -131,7 +131,7 @@ impl Param {
         self.frozen
     }
 
-    /// Where products with this parameter run. See [`Module::to_device`].
+    /// Where products with this parameter run. See [`Module::set_device`].
     pub fn device(&self) -> &Device {
         &self.device
     }

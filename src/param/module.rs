@@ -22,10 +22,14 @@ pub trait Module {
     }
 
     /// Chooses where these layers run, and the [precision](crate::Precision) of their products.
-    fn to_device(&mut self, device: &Device) {
+    ///
+    /// # Errors
+    /// None so far, since weights reach a GPU when they are first used.
+    fn set_device(&mut self, device: &Device) -> Result<()> {
         for (_, param) in self.params_mut() {
             (param.device, param.copies) = (device.clone(), Default::default());
         }
+        Ok(())
     }
 
     /// The current values by name, as PyTorch's `state_dict`. Nothing is copied.
@@ -38,7 +42,9 @@ pub trait Module {
     /// # Errors
     /// [`Error::Weights`] lists what is missing, unexpected or misshapen. Nothing changes then.
     fn load_weights(&mut self, weights: &Weights) -> Result<()> {
-        let (params, mut found, mut misshapen) = (self.params(), BTreeMap::new(), Vec::new());
+        let params = self.params();
+        let mut found = BTreeMap::new();
+        let mut misshapen = Vec::new();
         for (name, param) in &params {
             let Some(tensor) = weights.get(name) else { continue };
             let (first_name, first) = *found.entry(param.id).or_insert((name, tensor));

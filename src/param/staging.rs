@@ -108,7 +108,9 @@ impl Gradients {
         };
         let sums = d_bias.as_mut().map(|(_, sums)| sums.values_mut()).transpose()?;
         let sums = sums.map(|sums| &mut sums[rows.clone()]);
-        let (id, shape, format) = (to.weight.id, to.weight.shape(), to.weight.device.format());
+        let id = to.weight.id;
+        let shape = to.weight.shape();
+        let format = to.weight.device.format();
         let multiply = |out: MatMut, start, x| outer_product(out, start, sums, d, x, format);
         if to.weight.frozen {
             multiply(MatMut::new(&mut [], d.cols(), 0), Start::Zero, x.col_block(0..0));

@@ -51,13 +51,17 @@ impl Weights {
     }
 
     /// Writes a safetensors file of f32, which replaces any earlier one all at once.
+    ///
+    /// # Errors
+    /// If the disk refuses. An earlier file is then left as it was.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
         let (header, values) = self.encode()?;
         files::write_atomically(path.as_ref(), |file| write_encoded(file, &header, &values))
     }
 
     pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
-        let ((header, values), mut bytes) = (self.encode()?, Vec::new());
+        let (header, values) = self.encode()?;
+        let mut bytes = Vec::new();
         write_encoded(&mut bytes, &header, &values).expect("a vector takes any write");
         Ok(bytes)
     }
@@ -94,6 +98,21 @@ impl Weights {
         self.0.get(name)
     }
 
+    /// Puts in a tensor, and returns any that had its name.
+    pub fn insert(&mut self, name: impl Into<String>, tensor: impl Into<Tensor>) -> Option<Tensor> {
+        self.0.insert(name.into(), tensor.into())
+    }
+
+    /// The count of tensors.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether there are no tensors.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Takes out the tensor of this name.
     pub fn remove(&mut self, name: &str) -> Option<Tensor> {
         self.0.remove(name)
@@ -120,9 +139,31 @@ impl Weights {
         self.iter().map(|(name, tensor)| (format!("{prefix}{name}"), tensor.clone())).collect()
     }
 
+    /// The same tensors under the names that `rename` gives, such as `mlp.1` for the `mlp.2` of an
+    /// `nn.Sequential` that numbers its activations too.
+    ///
+    /// # Errors
+    /// If two tensors would get the same name.
+    pub fn renamed(&self, mut rename: impl FnMut(&str) -> String) -> Result<Self> {
+        let mut renamed = Self::default();
+        for (name, tensor) in self.iter() {
+            let new = rename(name);
+            let free = renamed.insert(&new, tensor.clone()).is_none();
+            crate::error::ensure(
+                free,
+                "renamed",
+                "a name for each tensor",
+                format_args!("{new} twice"),
+            )?;
+        }
+        Ok(renamed)
+    }
+
     /// The shape of the matrix of this name, from which a layer infers its sizes.
     pub(crate) fn matrix_shape(&self, name: &str) -> Result<[usize; 2]> {
-        let (mut missing, mut unexpected, mut misshapen) = (vec![], vec![], vec![]);
+        let mut missing = vec![];
+        let mut unexpected = vec![];
+        let mut misshapen = vec![];
         match self.get(name).map(Tensor::shape) {
             Some(&[rows, cols]) => return Ok([rows, cols]),
             Some(shape) => misshapen.push(format!("{name} is {shape:?}, not a matrix")),

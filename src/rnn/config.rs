@@ -89,11 +89,25 @@ impl RnnConfig {
         Self { dropout: p, ..self }
     }
 
-    /// Locked (variational) dropout on the input, between layers and on the output: each sequence
-    /// has one mask for all its steps.
+    /// Locked (variational) dropout on the input: each sequence has one mask for all its steps.
     #[must_use]
-    pub fn locked_dropout(self, input: f32, between: f32, output: f32) -> Self {
-        Self { locked_dropout: [input, between, output], ..self }
+    pub fn locked_input_dropout(mut self, p: f32) -> Self {
+        self.locked_dropout[0] = p;
+        self
+    }
+
+    /// Locked dropout between layers.
+    #[must_use]
+    pub fn locked_hidden_dropout(mut self, p: f32) -> Self {
+        self.locked_dropout[1] = p;
+        self
+    }
+
+    /// Locked dropout on the output.
+    #[must_use]
+    pub fn locked_output_dropout(mut self, p: f32) -> Self {
+        self.locked_dropout[2] = p;
+        self
     }
 
     /// Weight drop (DropConnect) on each `weight_hh`, with one mask for a whole pass.
@@ -109,11 +123,17 @@ impl RnnConfig {
         Self { state_dropout: p, ..self }
     }
 
-    /// Zoneout (Krueger et al. 2017): the probability that a unit of the hidden state, or of an
-    /// LSTM's cell state, keeps its old value for a step. Outside training it keeps that share of it.
+    /// Zoneout (Krueger et al. 2017): the probability that a unit of the hidden state keeps its old
+    /// value for a step. Outside training it keeps that share of it.
     #[must_use]
-    pub fn zoneout(self, hidden: f32, cell: f32) -> Self {
-        Self { zoneout: [hidden, cell], ..self }
+    pub fn zoneout(self, p: f32) -> Self {
+        Self { zoneout: [p, self.zoneout[1]], ..self }
+    }
+
+    /// Zoneout of an LSTM's cell state.
+    #[must_use]
+    pub fn cell_zoneout(self, p: f32) -> Self {
+        Self { zoneout: [self.zoneout[0], p], ..self }
     }
 
     /// Has an LSTM give its top layer's cell state at every step: [`RnnOutput::cells`](super::RnnOutput::cells).
@@ -164,7 +184,9 @@ impl RnnConfig {
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        let (layers, sizes, cell) = (self.num_layers, &self.hidden_sizes, self.cell);
+        let layers = self.num_layers;
+        let sizes = &self.hidden_sizes;
+        let cell = self.cell;
         ensure(
             (1..=MAX_LAYERS).contains(&layers),
             "num_layers",
@@ -198,18 +220,18 @@ impl RnnConfig {
         let [input, between, output] = self.locked_dropout;
         let probabilities = [
             ("dropout", self.dropout),
-            ("locked_dropout", input),
-            ("locked_dropout", between),
-            ("locked_dropout", output),
+            ("locked_input_dropout", input),
+            ("locked_hidden_dropout", between),
+            ("locked_output_dropout", output),
             ("weight_dropout", self.weight_dropout),
             ("state_dropout", self.state_dropout),
             ("zoneout", self.zoneout[0]),
-            ("zoneout", self.zoneout[1]),
+            ("cell_zoneout", self.zoneout[1]),
         ];
         probabilities.into_iter().try_for_each(|(name, p)| check_probability(name, p))?;
         let for_lstm = [
             ("proj_size", self.proj_size.is_some()),
-            ("zoneout of the cell state", self.zoneout[1] > 0.0),
+            ("cell_zoneout", self.zoneout[1] > 0.0),
             ("keep_cells", self.keep_cells),
         ];
         for (option, _) in for_lstm.into_iter().filter(|(_, used)| *used) {
@@ -260,8 +282,8 @@ impl RnnConfig {
         directions: impl Iterator<Item = Vec<(String, P)>>,
     ) -> Vec<(String, P)> {
         let named = |(index, params): (usize, Vec<_>)| {
-            let (layer, suffix) =
-                (index / self.directions(), ["", "_reverse"][index % self.directions()]);
+            let layer = index / self.directions();
+            let suffix = ["", "_reverse"][index % self.directions()];
             params.into_iter().map(move |(name, param)| (format!("{name}_l{layer}{suffix}"), param))
         };
         directions.enumerate().flat_map(named).collect()

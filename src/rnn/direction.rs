@@ -75,7 +75,9 @@ impl Direction {
         traces: Traces,
         gradients: &mut Gradients,
     ) -> Result<()> {
-        let (cell, units, tokens) = (walk.cell, walk.units, traces.input.rows());
+        let cell = walk.cell;
+        let units = walk.units;
+        let tokens = traces.input.rows();
         let (slots, inner) = (traces.saved.slots.view(), traces.saved.inner.view());
         let d_sums =
             |first: usize, count: usize| slots.col_block(first * units..(first + count) * units);

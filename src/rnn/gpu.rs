@@ -71,8 +71,9 @@ impl Stacking {
                 .map(|array| Tensor::remote(array, &[self.layers.len(), per_layer(part)]))
         });
         let unstack = |layer: usize, part: usize| {
-            let (stacked, before, own) =
-                (stacked[part].clone()?, before.given(layer)[part], self.clone());
+            let stacked = stacked[part].clone()?;
+            let before = before.given(layer)[part];
+            let own = self.clone();
             let shape = [self.packing.lengths().len(), self.shape.directions * self.width(part)];
             // It has been read for the upload, so a copy costs no transfer and holds no GPU memory.
             let before = before
@@ -98,7 +99,9 @@ impl Stacking {
 
 /// The weights of `directions` on the GPU, uploaded again only if one has changed.
 fn network(gpu: &Arc<Gpu>, shape: Shape, directions: &[Direction]) -> Result<Arc<Network>> {
-    let (gates, mut parts, mut params) = (shape.cell.gates(), Vec::new(), Vec::new());
+    let gates = shape.cell.gates();
+    let mut parts = Vec::new();
+    let mut params = Vec::new();
     for (direction, (name, param)) in directions
         .iter()
         .enumerate()
@@ -137,7 +140,9 @@ impl Rnn {
         mut rng: Option<&mut Rng>,
         save: bool,
     ) -> Result<StagePass> {
-        let (config, first, count) = (&self.config, layers.start, self.config.directions());
+        let config = &self.config;
+        let first = layers.start;
+        let count = self.config.directions();
         let gpu = self.device().gpu().expect("the plan chose a GPU");
         let shape = Shape {
             cell: config.cell,

@@ -72,8 +72,9 @@ impl Layer {
         packing: &Packing,
         mut rng: Option<&mut Rng>,
     ) -> Result<Self> {
-        let (units, width, tokens) =
-            (config.units(index), config.width(index), packing.row_count());
+        let units = config.units(index);
+        let width = config.width(index);
+        let tokens = packing.row_count();
         check_size(
             "rnn: activations",
             &[tokens.max(packing.lengths().len()), config.cell.slots(), units],
@@ -178,7 +179,8 @@ impl Layer {
             .then(|| Tensor::build(&[tokens, count * self.units], |_| ()))
             .transpose()?;
         let mut spaces: Vec<_> = (0..count).map(|_| Workspace::default()).collect();
-        let ([hidden, memory], mut passes) = (&mut state, Vec::new());
+        let [hidden, memory] = &mut state;
+        let mut passes = Vec::new();
         let states =
             hidden.matrix_mut(1)?.split_cols(count).zip(memory.matrix_mut(1)?.split_cols(count));
         let all_memories = cells.as_mut().map(|cells| cells.matrix_mut(1)).transpose()?;
@@ -192,8 +194,8 @@ impl Layer {
                 output,
                 [hidden, memory],
             )?;
-            (pass.masks, pass.memories) =
-                (self.masks(index)?, memories.as_mut().and_then(Iterator::next));
+            pass.masks = self.masks(index)?;
+            pass.memories = memories.as_mut().and_then(Iterator::next);
             passes.push((self.walk(index), pass));
         }
         parallel::for_items(passes.into_iter().zip(&mut spaces), |((walk, pass), space)| {
@@ -237,7 +239,8 @@ impl LayerRecord {
             ])
         };
         let mut d_state = layer.sorted(d_final)?;
-        let ([d_hidden, d_memory], mut passes) = (&mut d_state, Vec::new());
+        let [d_hidden, d_memory] = &mut d_state;
+        let mut passes = Vec::new();
         let d_states = d_hidden
             .matrix_mut(1)?
             .split_cols(count)

@@ -10,6 +10,7 @@ mod gpu;
 mod init;
 mod layer;
 mod record;
+mod stacked;
 mod stage;
 mod state;
 mod step;
@@ -22,7 +23,7 @@ pub use state::{RnnOutput, State};
 pub use crate::kernels::recurrence::Cell;
 
 use crate::error::check_shape;
-use crate::packed::{Floats, Form, Packing, Padding, RowMap, Sequences};
+use crate::packed::{Floats, Form, Packing, Padding, Plain, RowMap, Sequences};
 use crate::{Module, PackedSequence, Param, Recorded, Result, Rng, Tensor, Weights};
 use direction::Direction;
 
@@ -87,11 +88,11 @@ impl Rnn {
     /// Also if there are not B lengths, or one exceeds T.
     pub fn forward_padded(
         &self,
-        padded: &impl Floats,
+        padded: &impl Floats<Form = Plain>,
         lengths: &[usize],
         padding: impl Into<Padding>,
         initial: Option<&State>,
-    ) -> Result<RnnOutput<crate::packed::Plain>> {
+    ) -> Result<RnnOutput<Plain>> {
         let padded = padded.tensor();
         let padding = padding.into().fitted(padded.shape(), lengths)?;
         let input = crate::pack_padded(&padded, lengths, padding)?;
@@ -131,20 +132,15 @@ impl Rnn {
         initial.map_or(Ok(()), |state| config.check_state("rnn: initial state", state, batch))?;
         let mut record = RnnRecord::new(config, packing);
         let (mut x, mut state, mut cells) = (input, State::default(), None);
-        let ((stages, on_gpu), initial) =
-            (self.plan(packing, rng.is_some())?, State::optional(initial));
-        for layers in stages {
-            x = record.drop_out(layers.start, x, rng.as_deref_mut())?;
-            let pass = self.run_stage(
-                (layers.clone(), on_gpu),
-                (x, packing),
-                &initial,
-                rng.as_deref_mut(),
-                save,
-            )?;
+        let initial = State::optional(initial);
+        for stage in self.stages(packing, rng.is_some())? {
+            let first = stage.layers.start;
+            x = record.drop_out(first, x, rng.as_deref_mut())?;
+            let pass =
+                self.run_stage(stage, packing.wrap(x), &initial, rng.as_deref_mut(), save)?;
             (x, cells) = (pass.output, pass.cells);
             pass.states.into_iter().for_each(|layer| state.push(layer));
-            record.stages.extend(pass.record.map(|stage| (layers.start, stage)));
+            record.stages.extend(pass.record.map(|stage| (first, stage)));
         }
         x = record.drop_out(config.layers(), x, rng)?;
         let output = RnnOutput::new(packing.wrap(x), cells.map(|cells| packing.wrap(cells)), state);

@@ -7,10 +7,15 @@ use super::layer::{Layer, LayerRecord};
 use super::state::LayerState;
 use super::{Cell, Rnn, State};
 use crate::packed::{Packing, Sequences};
-use crate::{Device, Error, Gradients, Result, Rng, Tensor};
+use crate::{Device, Error, Gradients, PackedSequence, Result, Rng, Tensor};
 
 /// The longest sequence that cuDNN takes.
 const CUDNN_MAX_STEPS: usize = 65_535;
+
+pub(super) struct Stage {
+    pub layers: Range<usize>,
+    on_gpu: bool,
+}
 
 pub(super) struct StagePass {
     pub output: Tensor,
@@ -26,12 +31,13 @@ pub(super) enum StageRecord {
 }
 
 impl Rnn {
-    /// Where the network runs. See [`Module::to_device`](crate::Module::to_device).
+    /// Where the network runs. See [`Module::set_device`](crate::Module::set_device).
     pub fn device(&self) -> &Device {
         self.directions[0].weight_ih.device()
     }
 
     /// Why this network runs on the CPU although its device is [automatic](Device::auto), if it does.
+    /// A batch of over 65,535 steps runs there in any case.
     pub fn fallback_reason(&self) -> Option<String> {
         let lacking = self.cudnn_lacks(0).filter(|_| self.device().is_automatic());
         self.device().fallback_reason().map(Into::into).or(lacking)
@@ -52,53 +58,57 @@ impl Rnn {
             .map(|(_, option)| format!("cuDNN lacks {option}"))
     }
 
-    /// The layers of each stage, and whether the stages run on a GPU.
-    pub(super) fn plan(
-        &self,
-        packing: &Packing,
-        dropout: bool,
-    ) -> Result<(Vec<Range<usize>>, bool)> {
-        let (config, device) = (&self.config, self.device());
-        let on_gpu = match device.gpu().map(|_| self.cudnn_lacks(packing.batch_sizes().len())) {
-            Some(Some(lack)) if !device.is_automatic() => {
-                return Err(Error::device(format!("{lack}; use the device cpu or auto")));
-            }
+    fn runs_on_gpu(&self, packing: &Packing) -> Result<bool> {
+        if self.device().gpu().is_none() {
+            return Ok(false);
+        }
+        match self.cudnn_lacks(packing.batch_sizes().len()) {
+            Some(_) if self.device().is_automatic() => Ok(false),
+            Some(lack) => Err(Error::device(format!("{lack}; use the device cpu or auto"))),
             // With no tokens there is nothing to compute, and cuDNN would refuse.
-            lack => lack == Some(None) && packing.row_count() > 0,
-        };
+            None => Ok(packing.row_count() > 0),
+        }
+    }
+
+    pub(super) fn stages(&self, packing: &Packing, dropout: bool) -> Result<Vec<Stage>> {
+        let (config, on_gpu) = (&self.config, self.runs_on_gpu(packing)?);
         let uniform = (1..config.layers()).all(|layer| config.units(layer) == config.units(0));
         let together = if on_gpu && uniform && !(dropout && config.locked_dropout[1] > 0.0) {
             config.layers()
         } else {
             1
         };
-        Ok((
-            (0..config.layers()).step_by(together).map(|first| first..first + together).collect(),
-            on_gpu,
-        ))
+        let stage = |first| Stage { layers: first..first + together, on_gpu };
+        Ok((0..config.layers()).step_by(together).map(stage).collect())
     }
 
     pub(super) fn run_stage(
         &self,
-        (layers, on_gpu): (Range<usize>, bool),
-        (input, packing): (Tensor, &Packing),
+        Stage { layers, on_gpu }: Stage,
+        input: PackedSequence<Tensor>,
         initial: &State<Option<Tensor>>,
         rng: Option<&mut Rng>,
         save: bool,
     ) -> Result<StagePass> {
         if on_gpu {
             #[cfg(feature = "cuda-unpinned")]
-            return self.run_on_gpu(layers, (input, packing), initial, rng, save);
+            return self.run_on_gpu(
+                layers,
+                (input.data().clone(), input.arrangement()),
+                initial,
+                rng,
+                save,
+            );
         }
         let (index, count) = (layers.start, self.config.directions());
         let layer = Layer::new(
             &self.config,
             index,
             &self.directions[index * count..][..count],
-            packing,
+            input.arrangement(),
             rng,
         )?;
-        layer.forward(input, initial.given(index), save)
+        layer.forward(input.into_data(), initial.given(index), save)
     }
 }
 

@@ -5,9 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::step::Scratch;
-use crate::error::ensure;
-use crate::packed::{Floats, Form};
-use crate::{Error, Result, Tensor};
+use crate::packed::Form;
+use crate::{Result, Tensor};
 
 /// One layer's hidden state and, for an LSTM, its cell state.
 pub(crate) type LayerState<T = Tensor> = (T, Option<T>);
@@ -16,6 +15,7 @@ pub(crate) type LayerState<T = Tensor> = (T, Option<T>);
 /// cell state, `[B, D·H]`. Sequences are in the caller's order, and the directions lie side by side,
 /// so a bidirectional encoder's state fits a decoder of twice its size.
 ///
+/// For PyTorch's layout see [`Rnn::state_from_stacked`](super::Rnn::state_from_stacked).
 /// `T` is [`Tensor`], or [`Var`](crate::Var) on a tape.
 #[derive(Serialize, Deserialize)]
 pub struct State<T = Tensor> {
@@ -61,63 +61,6 @@ impl<T> State<T> {
     }
 }
 
-impl State {
-    /// From PyTorch's `h_0` and, for an LSTM, `c_0`, each `[L·D, B, width]`.
-    ///
-    /// # Errors
-    /// If one has another number of axes, or an odd first axis for two directions.
-    pub fn from_stacked<X: Floats>(
-        hidden: &X,
-        cell: Option<&X>,
-        bidirectional: bool,
-    ) -> Result<Self> {
-        let unstack = |stacked: Tensor| {
-            let directions = 1 + usize::from(bidirectional);
-            let (count, batch, width) = match *stacked.shape() {
-                [count, batch, width]
-                    if count % directions == 0 && count <= 2 * super::config::MAX_LAYERS =>
-                {
-                    (count, batch, width)
-                }
-                _ => {
-                    return Err(Error::shape(
-                        "stacked state",
-                        format!("[L * {directions}, B, width]"),
-                        stacked.shape(),
-                    ));
-                }
-            };
-            let parts = (0..count)
-                .map(|index| stacked.slice(0, index..index + 1)?.reshape(&[batch, width]));
-            let parts = parts.collect::<Result<Vec<_>>>()?;
-            parts
-                .chunks(directions)
-                .map(|layer| Tensor::concatenate(&layer.iter().collect::<Vec<_>>(), 1))
-                .collect()
-        };
-        Ok(Self::new(
-            unstack(hidden.tensor())?,
-            cell.map_or(Ok(Vec::new()), |cell| unstack(cell.tensor()))?,
-        ))
-    }
-
-    /// PyTorch's `h_n`: `[L·D, B, P]`.
-    ///
-    /// # Errors
-    /// If the layers differ in width.
-    pub fn stacked_hidden(&self, bidirectional: bool) -> Result<Tensor> {
-        stack(&self.hidden, bidirectional)
-    }
-
-    /// PyTorch's `c_n`: `[L·D, B, H]`.
-    ///
-    /// # Errors
-    /// If the layers differ in width, or there is no cell state.
-    pub fn stacked_cell(&self, bidirectional: bool) -> Result<Tensor> {
-        stack(&self.cell, bidirectional)
-    }
-}
-
 /// A state or a gradient whose missing parts stand for zeros.
 impl State<Option<Tensor>> {
     pub(super) fn optional(state: Option<&State>) -> Self {
@@ -128,31 +71,6 @@ impl State<Option<Tensor>> {
     pub(super) fn given(&self, layer: usize) -> [Option<&Tensor>; 2] {
         [&self.hidden, &self.cell].map(|part| part.get(layer)?.as_ref())
     }
-}
-
-fn stack(layers: &[Tensor], bidirectional: bool) -> Result<Tensor> {
-    ensure(!layers.is_empty(), "stacked state", "at least one layer with this part", "none")?;
-    let (directions, mut parts) = (1 + usize::from(bidirectional), Vec::new());
-    for layer in layers {
-        let (batch, width) = match *layer.shape() {
-            [batch, cols] if cols % directions == 0 => (batch, cols / directions),
-            _ => {
-                return Err(Error::shape(
-                    "state",
-                    format!("[B, {directions} * width]"),
-                    layer.shape(),
-                ));
-            }
-        };
-        for direction in 0..directions {
-            parts.push(
-                layer
-                    .slice(1, direction * width..(direction + 1) * width)?
-                    .reshape(&[1, batch, width])?,
-            );
-        }
-    }
-    Tensor::concatenate(&parts.iter().collect::<Vec<_>>(), 0)
 }
 
 impl<T> Default for State<T> {

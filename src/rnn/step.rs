@@ -1,12 +1,12 @@
 //! One step at a time, for streams and decoders.
 
-use ndarray::{ArrayRef2, ArrayView2};
+use ndarray::{ArrayViewD, aview_mut1};
 
 use super::{Rnn, State};
 use crate::error::{check_shape, ensure};
 use crate::kernels::recurrence::{Walk, Workspace, forward};
 use crate::kernels::{MatMut, Sheet, parallel};
-use crate::packed::{Arrangement, Packing};
+use crate::packed::{Arrangement, Floats, Packing, Plain};
 use crate::{PackedSequence, Result, Tensor};
 
 /// The buffers that a state keeps from one step to the next.
@@ -23,7 +23,7 @@ impl Rnn {
     /// Advances `state` by one `[B, I]` input, and returns the `[B, P]` output. Dropout is off.
     ///
     /// The state keeps the step's buffers. For a single stream the step runs on the calling thread
-    /// and, after the first, allocates nothing.
+    /// and, after the first, allocates nothing, unless a clone of the last output is still alive.
     ///
     /// ```
     /// use packrnn::{Cell, Rng, Rnn, ndarray::array};
@@ -31,7 +31,7 @@ impl Rnn {
     /// let gru = Rnn::builder(Cell::Gru, 2, 8).build(&mut Rng::new(1))?;
     /// let mut state = gru.zero_state(1)?;
     /// for frame in [array![[0.5, 1.0]], array![[0.0, -1.0]]] {
-    ///     assert_eq!(gru.step(&frame, &mut state)?.dim(), (1, 8));
+    ///     assert_eq!(gru.step(&frame, &mut state)?.shape(), [1, 8]);
     /// }
     /// # Ok::<(), packrnn::Error>(())
     /// ```
@@ -40,32 +40,34 @@ impl Rnn {
     /// If the network is bidirectional, or the input or the state has the wrong shape.
     pub fn step<'s>(
         &self,
-        input: &ArrayRef2<f32>,
+        input: &impl Floats<Form = Plain>,
         state: &'s mut State,
-    ) -> Result<ArrayView2<'s, f32>> {
-        let (config, batch) = (&self.config, input.nrows());
+    ) -> Result<&'s Tensor> {
         self.check_steppable()?;
-        check_shape("rnn: input", input.shape(), &[batch, config.input_size])?;
-        config.check_state("rnn: state", state, batch)?;
         if self.device().gpu().is_some() {
-            let pack = PackedSequence::new(
-                Tensor::copy_of(input),
-                Packing::from_lengths(&vec![1; batch])?,
-            )?;
-            *state = self.forward(&pack, Some(state))?.state().clone();
+            let input = input.tensor();
+            let packing = Packing::from_lengths(&vec![1; self.check_step(input.shape(), state)?])?;
+            *state =
+                self.forward(&PackedSequence::new(input, packing)?, Some(state))?.state().clone();
         } else {
-            self.step_on_cpu(input, state)?;
+            input.with_view(|input| self.step_on_cpu(input, state))?;
         }
-        let top = state.hidden[config.layers() - 1].values()?;
-        Ok(ArrayView2::from_shape((batch, config.output_size()), top).expect("checked above"))
+        Ok(&state.hidden[self.config.layers() - 1])
     }
 
-    fn step_on_cpu(&self, input: &ArrayRef2<f32>, state: &mut State) -> Result<()> {
-        let (config, batch) = (&self.config, input.nrows());
+    /// Returns B.
+    fn check_step(&self, input: &[usize], state: &State) -> Result<usize> {
+        let batch = input.first().copied().unwrap_or(1);
+        check_shape("rnn: input", input, &[batch, self.config.input_size])?;
+        self.config.check_state("rnn: state", state, batch).map(|()| batch)
+    }
+
+    fn step_on_cpu(&self, input: ArrayViewD<f32>, state: &mut State) -> Result<()> {
+        let (config, batch) = (&self.config, self.check_step(input.shape(), state)?);
         let State { hidden, cell, scratch: Scratch { space, input: copy, output, kept } } = state;
         copy.resize(batch, config.input_size);
         for (index, row) in input.rows().into_iter().enumerate() {
-            copy.view_mut().row(index).iter_mut().zip(row).for_each(|(to, from)| *to = *from);
+            aview_mut1(copy.view_mut().row(index)).assign(&row);
         }
         let threads = if batch == 1 { 1 } else { parallel::threads() };
         for (layer, direction) in self.directions.iter().enumerate() {
@@ -91,8 +93,8 @@ impl Rnn {
                     })
                 },
             );
-            (pass.masks.keep_hidden, pass.masks.keep_memory) =
-                (shares.next().flatten(), shares.next().flatten());
+            pass.masks.keep_hidden = shares.next().flatten();
+            pass.masks.keep_memory = shares.next().flatten();
             let walk = Walk {
                 cell: config.cell,
                 units,

@@ -158,8 +158,8 @@ impl CorpusBuilder {
             format_args!("3 to {most}"),
             size,
         )?;
-        let (mut tokens, mut counts) =
-            (vec![String::new(); seen.len() + 2], vec![0; seen.len() + 2]);
+        let mut tokens = vec![String::new(); seen.len() + 2];
+        let mut counts = vec![0; seen.len() + 2];
         seen.into_iter().for_each(|(token, id)| tokens[id as usize] = token);
         if config.unit == Unit::Subwords {
             return learn_subwords(&ids, &tokens, size, config.min_count);

@@ -80,8 +80,9 @@ fn guess(start: &[u8]) -> &'static Encoding {
             .filter(|pair| pair[zero_at] == 0 && pair[1 - zero_at].is_ascii_whitespace())
             .count()
     };
-    let (big, little, spaces) =
-        (count(0), count(1), start.iter().filter(|byte| byte.is_ascii_whitespace()).count());
+    let big = count(0);
+    let little = count(1);
+    let spaces = start.iter().filter(|byte| byte.is_ascii_whitespace()).count();
     match big.max(little) {
         most if most * 4 <= spaces => UTF_8,
         _ if big > little => UTF_16BE,

@@ -26,7 +26,7 @@ impl Subwords {
         match *self {}
     }
 
-    pub fn encode(&self, _: &str) -> Result<Vec<u32>> {
+    pub fn encode(&self, _: &str) -> Result<Vec<Option<u32>>> {
         match *self {}
     }
 

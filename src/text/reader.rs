@@ -168,7 +168,8 @@ impl<'a> TextReader<'a> {
 
     pub(crate) fn piece(&mut self) -> Result<Option<Piece>> {
         let Some((raw, ends_line)) = self.raw(PIECE)? else { return Ok(None) };
-        let ([open, has_text, owed], mut text) = (self.open, clean(&raw));
+        let [open, has_text, owed] = self.open;
+        let mut text = clean(&raw);
         let owed = owed || raw.starts_with(char::is_whitespace);
         if has_text && owed && !text.is_empty() {
             text.insert(0, ' ');
@@ -181,8 +182,9 @@ impl<'a> TextReader<'a> {
     fn raw_line(&mut self) -> Result<Option<String>> {
         match self.raw(MAX_LINE)? {
             Some((text, ended)) if !ended || text.len() > MAX_LINE => {
-                (self.used, self.end, self.open) =
-                    (self.text.len(), Some(End::Finished), [false; 3]);
+                self.used = self.text.len();
+                self.end = Some(End::Finished);
+                self.open = [false; 3];
                 Err(self.error(format!("is longer than the limit of {MAX_LINE} bytes")))
             }
             line => Ok(line.map(|(text, _)| text)),

@@ -19,7 +19,10 @@ use crate::{Error, Result};
 const UNKNOWN: &str = "[UNK]";
 
 #[derive(Debug)]
-pub struct Subwords(Tokenizer);
+pub struct Subwords {
+    tokenizer: Tokenizer,
+    unknown: Option<u32>,
+}
 
 /// Runs the tokenizer, which panics on some files that contradict themselves.
 fn guarded<T>(call: impl FnOnce() -> tokenizers::Result<T>) -> Result<T> {
@@ -29,11 +32,19 @@ fn guarded<T>(call: impl FnOnce() -> tokenizers::Result<T>) -> Result<T> {
 }
 
 impl Subwords {
+    fn new(tokenizer: Tokenizer) -> tokenizers::Result<Self> {
+        // Each kind of model keeps its unknown token in a field of its own, and most of those are private.
+        let model = serde_json::to_value(tokenizer.get_model())?;
+        let by_name = model["unk_token"].as_str().and_then(|token| tokenizer.token_to_id(token));
+        let unknown = by_name.or(model["unk_id"].as_u64().map(|id| id as u32));
+        Ok(Self { tokenizer, unknown })
+    }
+
     pub fn parse(path: &Path, json: Value) -> Result<Self> {
         let parse = || {
             let mut tokenizer = Tokenizer::from_bytes(json.to_string())?;
             tokenizer.with_padding(None).with_truncation(None)?;
-            Ok(Self(tokenizer))
+            Self::new(tokenizer)
         };
         guarded(parse).map_err(|error| Error::format(path, error))
     }
@@ -57,35 +68,35 @@ impl Subwords {
                 .show_progress(false);
             let trainer = trainer.special_tokens(vec![AddedToken::from(UNKNOWN, true)]).build();
             tokenizer.train(&mut TrainerWrapper::from(trainer), lines)?;
-            Ok(Self(tokenizer))
+            Self::new(tokenizer)
         })
     }
 
     /// Every token by id. An id that is not in use has an empty one.
     pub fn tokens(&self) -> Result<Vec<String>> {
-        let ids = self.0.get_vocab(true);
-        let (size, most) = (
-            ids.values().max().map_or(0, |&id| id as usize + 1),
-            (2 * ids.len() + 1024).min(MAX_VOCABULARY),
-        );
+        let ids = self.tokenizer.get_vocab(true);
+        let size = ids.values().max().map_or(0, |&id| id as usize + 1);
+        let most = (2 * ids.len() + 1024).min(MAX_VOCABULARY);
         ensure(
             size <= most,
             "tokenizer",
             format_args!("ids below {most}"),
             size.saturating_sub(1),
         )?;
-        Ok((0..size as u32).map(|id| self.0.id_to_token(id).unwrap_or_default()).collect())
+        Ok((0..size as u32).map(|id| self.tokenizer.id_to_token(id).unwrap_or_default()).collect())
     }
 
-    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        guarded(|| Ok(self.0.encode_fast(text, false)?.get_ids().to_vec()))
+    /// `None` stands for the unknown token.
+    pub fn encode(&self, text: &str) -> Result<Vec<Option<u32>>> {
+        let encoding = guarded(|| self.tokenizer.encode_fast(text, false))?;
+        Ok(encoding.get_ids().iter().map(|&id| (Some(id) != self.unknown).then_some(id)).collect())
     }
 
     pub fn decode(&self, ids: &[u32]) -> Result<String> {
-        guarded(|| self.0.decode(ids, true))
+        guarded(|| self.tokenizer.decode(ids, true))
     }
 
     pub fn to_json(&self) -> Result<Value> {
-        guarded(|| Ok(serde_json::to_value(&self.0)?))
+        guarded(|| Ok(serde_json::to_value(&self.tokenizer)?))
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::reader::clean;
 use super::subwords::Subwords;
 use crate::error::ensure;
-use crate::files::{parse_json, to_json};
+use crate::files::{parse_json, to_json, write_atomically};
 use crate::{Error, Result};
 
 /// The most tokens in a vocabulary.
@@ -18,7 +18,7 @@ pub(super) const MAX_VOCABULARY: usize = 1 << 26;
 const RESERVED: [&str; 2] = ["<unk>", "<eos>"];
 
 /// What a token is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Unit {
@@ -71,6 +71,7 @@ struct Tables {
 }
 
 #[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Stored {
     unit: Unit,
     /// From id 2.
@@ -108,7 +109,8 @@ impl Vocabulary {
         Ok(Self(Arc::new(tables)))
     }
 
-    /// The subwords of a Hugging Face `tokenizer.json`, whose ids are each 2 higher here.
+    /// The subwords of a Hugging Face `tokenizer.json`, whose ids are each 2 higher here. Its own
+    /// unknown token becomes [`Self::UNKNOWN`].
     ///
     /// # Errors
     /// If the file is broken, or this build lacks the feature `tokenizers`.
@@ -118,6 +120,24 @@ impl Vocabulary {
             path,
             parse_json(path, &std::fs::read(path).map_err(Error::io(path))?)?,
         )?)
+    }
+
+    /// Reads a file from [`Self::write`], or one of a model folder's vocabularies.
+    ///
+    /// # Errors
+    /// If it is missing or broken.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        Self::parse(path, &std::fs::read(path).map_err(Error::io(path))?)
+    }
+
+    /// Writes a JSON file, which replaces any earlier one all at once.
+    ///
+    /// # Errors
+    /// If the disk refuses.
+    pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
+        let json = self.to_json()?;
+        write_atomically(path.as_ref(), |file| file.write_all(json.as_bytes()))
     }
 
     pub(super) fn of_subwords(subwords: Subwords) -> Result<Self> {
@@ -157,7 +177,9 @@ impl Vocabulary {
     pub(crate) fn encode_into(&self, clean: &str, ids: &mut Vec<u32>) -> Result<()> {
         match &self.0.subwords {
             Some(subwords) => {
-                ids.extend(subwords.encode(clean)?.iter().map(|id| id + RESERVED.len() as u32))
+                let own =
+                    |id: Option<u32>| id.map_or(Self::UNKNOWN, |id| id + RESERVED.len() as u32);
+                ids.extend(subwords.encode(clean)?.into_iter().map(own))
             }
             None => ids.extend(
                 self.unit().split(clean).map(|token| self.id(token).unwrap_or(Self::UNKNOWN)),

@@ -37,10 +37,8 @@ impl WeightAverage {
         let share = (self.count as f32).recip();
         for (name, param) in params {
             let earlier = self.mean.remove(&name).unwrap_or_else(|| param.value().clone());
-            self.mean.extend([(
-                name,
-                earlier.zip(param.value(), |mean, weight| mean + (weight - mean) * share)?,
-            )]);
+            let mean = earlier.zip(param.value(), |mean, weight| mean + (weight - mean) * share)?;
+            self.mean.insert(name, mean);
         }
         Ok(())
     }

@@ -2,15 +2,18 @@
 
 use std::path::Path;
 
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 use super::Optimizer;
 use super::folder::{self, Content, Folder, MODEL, TRAINING_STATE, TRAINING_TENSORS};
 use crate::{Module, Result, Weights};
 
+const KIND: &str = "checkpoint";
+
 #[derive(Serialize, Deserialize)]
 struct Stored<P> {
+    rate_factor: f32,
     progress: P,
 }
 
@@ -38,20 +41,19 @@ impl Checkpoints {
     /// Opens the folder, and makes it if need be.
     ///
     /// # Errors
-    /// If another run has it open, or it holds a model that is not a checkpoint.
+    /// If another run has it open, or it holds a model that did not come from [`Self::save`].
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let (path, folder) = (path.as_ref(), Folder::lock(path.as_ref())?);
-        let free = folder::has(path, TRAINING_STATE) || !folder::has(path, MODEL);
-        crate::error::ensure(
-            free,
-            path.display(),
-            "a checkpoint, or no model",
-            "a model that saving would overwrite",
-        )?;
+        if folder::has(path, TRAINING_STATE) {
+            read_state::<IgnoredAny>(path)?;
+        } else {
+            let (free, found) = (!folder::has(path, MODEL), "a model that saving would overwrite");
+            crate::error::ensure(free, path.display(), "a checkpoint, or no model", found)?;
+        }
         Ok(Self(folder))
     }
 
-    /// Saves the weights, the optimiser's state, and whatever else the loop needs to go on: its
+    /// Saves the weights, the optimiser's state and rate factor, and whatever else the loop needs to go on: its
     /// position, its [`Rng`](crate::Rng), a [`Plateau`](super::Plateau) or a carried [`State`](crate::State).
     ///
     /// # Errors
@@ -64,10 +66,12 @@ impl Checkpoints {
     ) -> Result<()> {
         let text = crate::files::to_json(progress)?;
         check_readable(progress, &text)?;
+        let rate_factor = optimizer.rate_factor();
+        crate::error::check_non_negative("rate factor", rate_factor)?;
         self.0.commit(&[
             (MODEL, Content::Weights(model.weights())),
             (TRAINING_TENSORS, Content::Weights(optimizer.state().prefixed("optimizer"))),
-            (TRAINING_STATE, Content::versioned(&Stored { progress })?),
+            (TRAINING_STATE, Content::versioned(KIND, &Stored { rate_factor, progress })?),
         ])
     }
 
@@ -84,17 +88,19 @@ impl Checkpoints {
         if !folder::has(path, TRAINING_STATE) {
             return Ok(None);
         }
-        let Stored { progress } = folder::parse_versioned(
-            &path.join(TRAINING_STATE),
-            &folder::read(path, TRAINING_STATE)?,
-        )?;
+        let Stored { rate_factor, progress } = read_state(path)?;
         let read = |name| Weights::from_safetensors(&path.join(name), &folder::read(path, name)?);
         let mut restored = optimizer.clone();
         restored.load_state(&read(TRAINING_TENSORS)?.under("optimizer"))?;
+        restored.set_rate_factor(rate_factor);
         model.load_weights(&read(MODEL)?)?;
         *optimizer = restored;
         Ok(Some(progress))
     }
+}
+
+fn read_state<P: DeserializeOwned>(path: &Path) -> Result<Stored<P>> {
+    folder::parse_versioned(KIND, &path.join(TRAINING_STATE), &folder::read(path, TRAINING_STATE)?)
 }
 
 fn check_readable<P: DeserializeOwned>(_: &P, json: &str) -> Result<()> {

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use super::world::World;
 use crate::error::ensure;
 use crate::param::{Gradient, distinct_params};
-use crate::tensor::with_axis;
+use crate::shape::with_axis;
 use crate::{Error, Gradients, Module, Param, Result, RowGradient, Tensor, Weights};
 
 /// Where Open MPI, MPICH and its kin, and Slurm's `srun` put the count of ranks.
@@ -36,7 +36,7 @@ pub(super) struct Place {
 /// cluster.broadcast_weights(&mut model)?;
 ///
 /// let own = array![[1.0], [2.0], [3.0]].select(Axis(0), &cluster.share(&[1, 1, 1]));
-/// let mut tape = Tape::recording();
+/// let tape = Tape::recording();
 /// let y = tape.linear(&model, &own)?;
 /// let loss = tape.squared_error(&y, &own, Loss::Sum)?;
 /// let mut gradients = tape.backward(&loss)?;

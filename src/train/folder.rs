@@ -8,10 +8,11 @@ use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::error::ensure;
-use crate::files::{sync_folder, to_json};
+use crate::files::{parse_json, sync_folder, to_json};
 use crate::{Error, Result, Weights};
 
 /// The version of the layout of model folders and checkpoints.
@@ -29,32 +30,38 @@ pub enum Content {
 }
 
 impl Content {
-    /// A JSON object of the format version and the fields of `value`.
-    pub fn versioned(value: &impl Serialize) -> Result<Self> {
+    /// A JSON object of the format version, what kind of thing it describes, and the fields of `value`.
+    pub fn versioned(kind: &'static str, value: &impl Serialize) -> Result<Self> {
         #[derive(Serialize)]
         struct Versioned<T> {
             format_version: u32,
+            kind: &'static str,
             #[serde(flatten)]
             value: T,
         }
-        to_json(&Versioned { format_version: FORMAT_VERSION, value }).map(Self::Text)
+        to_json(&Versioned { format_version: FORMAT_VERSION, kind, value }).map(Self::Text)
     }
 }
 
 /// Reads what [`Content::versioned`] wrote.
-pub fn parse_versioned<T: serde::de::DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
-    #[derive(serde::Deserialize)]
+pub fn parse_versioned<T: DeserializeOwned>(kind: &str, path: &Path, bytes: &[u8]) -> Result<T> {
+    #[derive(Deserialize)]
     struct Version {
         format_version: u32,
     }
-    match crate::files::parse_json::<Version>(path, bytes)?.format_version {
-        FORMAT_VERSION => crate::files::parse_json(path, bytes),
-        other => Err(Error::format(
-            path,
-            format!(
-                "has format version {other}, and this release of packrnn reads {FORMAT_VERSION}"
-            ),
-        )),
+    #[derive(Deserialize)]
+    struct Kind {
+        kind: String,
+    }
+    let Version { format_version: version } = parse_json(path, bytes)?;
+    if version != FORMAT_VERSION {
+        let reason =
+            format!("has format version {version}, and this release reads {FORMAT_VERSION}");
+        return Err(Error::format(path, reason));
+    }
+    match parse_json::<Kind>(path, bytes)?.kind {
+        found if found == kind => parse_json(path, bytes),
+        found => Err(Error::format(path, format!("holds a {found}, not a {kind}"))),
     }
 }
 

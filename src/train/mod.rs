@@ -6,7 +6,7 @@
 //! let mut model = Linear::new(1, 1, &mut Rng::new(1))?;
 //! let (mut optimizer, schedule) = (Optimizer::adam(0.1), Schedule::cosine(200, 0.0).warm_up(10));
 //! for step in 0..200 {
-//!     let mut tape = Tape::recording();
+//!     let tape = Tape::recording();
 //!     let y = tape.linear(&model, &array![[1.0], [2.0]])?;
 //!     let loss = tape.squared_error(&y, &array![[3.0], [5.0]], Loss::Mean)?;
 //!     let mut gradients = tape.backward(&loss)?;
@@ -33,3 +33,4 @@ pub use checkpoints::Checkpoints;
 pub use cluster::Cluster;
 pub use optimizer::{Optimizer, ParamGroup};
 pub use schedule::{Plateau, Schedule};
+pub use update::Algorithm;

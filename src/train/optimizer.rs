@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::update::{Rule, Update};
+use super::update::{Algorithm, Update};
 use crate::error::{check_non_negative, ensure};
 use crate::param::distinct_params;
 use crate::{Error, Gradients, Module, Result, Tensor, Weights};
@@ -67,7 +67,7 @@ pub struct Optimizer {
 }
 
 impl Optimizer {
-    fn new(rule: Rule, rate: f32, weight_decay: f32) -> Self {
+    pub(crate) fn new(rule: Algorithm, rate: f32, weight_decay: f32) -> Self {
         let plain = Update {
             rule,
             rate,
@@ -82,23 +82,23 @@ impl Optimizer {
 
     /// Stochastic gradient descent. Without momentum and decay it touches only the rows of an embedding that were used.
     pub fn sgd(rate: f32) -> Self {
-        Self::new(Rule::Sgd, rate, 0.0)
+        Self::new(Algorithm::Sgd, rate, 0.0)
     }
 
     /// Adam. Weight decay is added to the gradient.
     pub fn adam(rate: f32) -> Self {
-        Self::new(Rule::Adam, rate, 0.0)
+        Self::new(Algorithm::Adam, rate, 0.0)
     }
 
     /// Adam with decoupled weight decay, 0.01 unless set.
     pub fn adamw(rate: f32) -> Self {
-        Self::new(Rule::AdamW, rate, 0.01)
+        Self::new(Algorithm::Adamw, rate, 0.01)
     }
 
     /// Adam that leaves the unused rows of an embedding and their moments alone, as PyTorch's
     /// `SparseAdam`. Other parameters get plain Adam.
     pub fn lazy_adam(rate: f32) -> Self {
-        Self::new(Rule::LazyAdam, rate, 0.0)
+        Self::new(Algorithm::LazyAdam, rate, 0.0)
     }
 
     /// SGD's momentum.
@@ -143,17 +143,25 @@ impl Optimizer {
         self.factor = factor;
     }
 
-    /// Updates every parameter of `model` that has a gradient and is not frozen.
+    /// Updates every parameter of `model` that has a gradient and is not frozen. As in PyTorch, a
+    /// gradient that is NaN makes its weights NaN: [`Gradients::norm`] shows that beforehand.
     ///
     /// # Errors
-    /// If a setting is out of range, a group matches no parameter, or the state is another model's.
-    /// Nothing changes then.
+    /// If a setting is out of range, a group matches no parameter, or the state or all the gradients
+    /// are another model's, as are those of a clone. Nothing changes then.
     pub fn step(
         &mut self,
         model: &mut (impl Module + ?Sized),
         gradients: &Gradients,
     ) -> Result<()> {
         self.check(model)?;
+        let params = model.params();
+        let mut trained =
+            params.iter().map(|(_, param)| param).filter(|param| !param.is_frozen()).peekable();
+        let related = trained.peek().is_none()
+            || gradients.is_empty()
+            || trained.any(|param| gradients.stored(param).is_some());
+        ensure(related, "step", "gradients of this model's parameters", "only those of others")?;
         for (name, param) in model.params_mut() {
             let Some(gradient) = gradients.stored(param).filter(|_| !param.is_frozen()) else {
                 continue;
@@ -175,6 +183,10 @@ impl Optimizer {
         let weight_decay =
             own().find_map(|group| group.weight_decay).unwrap_or(self.plain.weight_decay);
         Update { rate, weight_decay, ..self.plain }
+    }
+
+    pub(super) fn rate_factor(&self) -> f32 {
+        self.factor
     }
 
     pub(crate) fn check(&self, model: &(impl Module + ?Sized)) -> Result<()> {

@@ -2,25 +2,34 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::{check_non_negative, ensure};
 use crate::kernels::update::{Adam, Momentum, Slope, adam, descend, descend_with_momentum};
 use crate::kernels::{Buffer, parallel};
 use crate::param::Gradient;
-use crate::tensor::fold;
+use crate::shape::fold;
 use crate::{Param, Result, Tensor};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Rule {
+/// The kinds of [`Optimizer`](super::Optimizer).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Algorithm {
+    /// [`Optimizer::sgd`](super::Optimizer::sgd).
     Sgd,
+    /// [`Optimizer::adam`](super::Optimizer::adam).
     Adam,
-    AdamW,
+    /// [`Optimizer::adamw`](super::Optimizer::adamw).
+    Adamw,
+    /// [`Optimizer::lazy_adam`](super::Optimizer::lazy_adam).
     LazyAdam,
 }
 
 /// The settings for one parameter.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Update {
-    pub rule: Rule,
+    pub rule: Algorithm,
     pub rate: f32,
     pub weight_decay: f32,
     pub momentum: f32,
@@ -40,7 +49,7 @@ impl Update {
         }
         ensure(self.epsilon > 0.0, "epsilon", "a positive number", self.epsilon)?;
         ensure(
-            self.momentum == 0.0 || self.rule == Rule::Sgd,
+            self.momentum == 0.0 || self.rule == Algorithm::Sgd,
             "momentum",
             "SGD",
             format_args!("{:?}", self.rule),
@@ -51,8 +60,8 @@ impl Update {
     /// PyTorch's names for what the rule keeps beside a parameter.
     pub fn buffer_names(&self) -> &'static [&'static str] {
         match self.rule {
-            Rule::Sgd if self.momentum == 0.0 => &[],
-            Rule::Sgd => &["momentum_buffer"],
+            Algorithm::Sgd if self.momentum == 0.0 => &[],
+            Algorithm::Sgd => &["momentum_buffer"],
             _ => &["exp_avg", "exp_avg_sq"],
         }
     }
@@ -68,13 +77,13 @@ impl Update {
     ) -> Result<()> {
         let forgets = self.momentum > 0.0 || self.weight_decay > 0.0;
         let by_row = matches!(gradient, Gradient::Rows(_))
-            && (self.rule == Rule::LazyAdam || self.rule == Rule::Sgd && !forgets);
-        let decoupled = self.rule == Rule::AdamW;
+            && (self.rule == Algorithm::LazyAdam || self.rule == Algorithm::Sgd && !forgets);
+        let decoupled = self.rule == Algorithm::Adamw;
         let slope = Slope { scale, decay: if decoupled { 0.0 } else { self.weight_decay } };
         let width = fold(param.shape(), param.shape().len().min(1)).1;
         let (weights, pass) = (param.values_mut()?, Pass { gradient, width, by_row });
         match (self.rule, buffers) {
-            (Rule::Sgd, [velocity]) if self.momentum > 0.0 => {
+            (Algorithm::Sgd, [velocity]) if self.momentum > 0.0 => {
                 let rule =
                     Momentum { rate: self.rate, momentum: self.momentum, nesterov: self.nesterov };
                 pass.run([weights, velocity.values_mut()?], |own, g| {

@@ -13,7 +13,7 @@ use crate::support::*;
 
 fn untrained(target: &Vocabulary) -> Outcome<Translator> {
     let (mut config, _) = small_translator();
-    (config.init_range, config.layers) = (1.0, 2);
+    (config.init_range, config.num_layers) = (Some(1.0), 2);
     Ok(Translator::new(config, &vocabulary(), target, &mut Rng::new(3))?)
 }
 
@@ -67,7 +67,10 @@ fn a_wide_beam_is_exhaustive_search() -> Outcome {
             .iter()
             .zip(&scores)
             .map(|(words, score)| {
-                (score / (words.len() as f32 + 1.0).powf(penalty), words.join(" "))
+                (
+                    score.log_probability as f32 / (score.tokens as f32).powf(penalty),
+                    words.join(" "),
+                )
             })
             .collect();
         ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
@@ -92,8 +95,8 @@ fn a_wide_beam_is_exhaustive_search() -> Outcome {
 
 #[test]
 fn a_sentence_translates_the_same_alone_as_in_a_batch() -> Outcome {
-    let (model, lines) =
-        (untrained(&vocabulary())?, ["w2 w3 w4 w5 w6 w7", "", "w9", "w4 new w4", " "]);
+    let model = untrained(&vocabulary())?;
+    let lines = ["w2 w3 w4 w5 w6 w7", "", "w9", "w4 new w4", " "];
     for options in [searching(Search::beam(1), 8), searching(Search::beam(4).n_best(3), 8)] {
         let together = model.translate(&lines, &options)?;
         for (line, expected) in lines.iter().zip(&together) {
@@ -111,10 +114,8 @@ fn a_sentence_translates_the_same_alone_as_in_a_batch() -> Outcome {
 
 #[test]
 fn an_unknown_word_is_replaced_by_the_source_word_it_attends_to() -> Outcome {
-    let (model, mut options) = (
-        untrained(&Vocabulary::new(Unit::Words, [""; 0])?)?,
-        searching(Search::beam(4).n_best(4), 3),
-    );
+    let model = untrained(&Vocabulary::new(Unit::Words, [""; 0])?)?;
+    let mut options = searching(Search::beam(4).n_best(4), 3);
     options.replace_unknown = true;
     let found = model
         .translate(&["w2 Zürich w7"], &options)?
@@ -139,8 +140,8 @@ fn bad_searches_and_queries_are_refused() -> Outcome {
     assert_refused(Search::beam(2).run(&[3], 0, 0, step(0.0, 2)), &["[1, ", "[2, 3]"]);
     assert_refused(Search::beam(2).run(&[3], 0, 0, step(f32::NAN, 1)), &["NaN"]);
     assert_refused(Attention::new(Score::Dot, 2, 3, &mut Rng::new(1)), &["2", "3"]);
-    let (attention, mut tape) =
-        (Attention::new(Score::Dot, 2, 2, &mut Rng::new(1))?, Tape::inference());
+    let attention = Attention::new(Score::Dot, 2, 2, &mut Rng::new(1))?;
+    let tape = Tape::inference();
     let memory =
         tape.memory(&attention, &crate::recurrence::random_pack(&[0, 2], 2, &mut Rng::new(1)))?;
     assert_eq!(
@@ -175,15 +176,20 @@ fn each_cell_and_each_attention_learns_the_generated_task() -> Outcome {
         (Cell::Gru, Score::Dot, 2),
         (Cell::Gru, Score::Additive, 1),
     ] {
-        let (mut config, mut recipe, mut notes) =
-            (NmtConfig::default(), NmtRecipe::default(), String::new());
-        (config.cell, config.attention, config.layers) = (cell, attention, layers);
-        (config.embedding_size, config.hidden_size, config.dropout) = (16, 48, 0.0);
-        (recipe.optimization.rate, recipe.optimization.epochs, recipe.batching) =
-            (1e-2, 10, packrnn::text::Batching::tokens(200));
-        (recipe.optimization.decay, recipe.optimization.decay_after) =
-            (packrnn::models::Decay::Epochs, 7);
-        (recipe.optimization.clip, recipe.optimization.warm_up) = (0.5, 100);
+        let mut config = NmtConfig::default();
+        let mut recipe = NmtRecipe::default();
+        let mut notes = String::new();
+        config.cell = cell;
+        config.attention = attention;
+        config.num_layers = layers;
+        config.embedding_size = 16;
+        config.hidden_size = 48;
+        config.dropout = 0.0;
+        recipe.optimization.rate = 1e-2;
+        recipe.optimization.epochs = 10;
+        recipe.batching = packrnn::text::Batching::tokens(200).bucketed(100);
+        recipe.optimization.decay = packrnn::models::Decay::Epochs;
+        recipe.optimization.decay_after = 7;
         let mut model = Translator::new(
             config,
             pairs.source().vocabulary(),

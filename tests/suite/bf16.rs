@@ -44,7 +44,7 @@ fn products_are_those_of_the_rounded_operands() -> Outcome {
             ("weight", random(&[outputs, inputs], rng)),
             ("bias", Tensor::zeros(&[outputs])?),
         ]))?;
-        layer.to_device(&device()?);
+        layer.set_device(&device()?)?;
         let (x, d) = (random(&[rows, inputs], rng), random(&[rows, outputs], rng));
         let (pass, mut gradients) = (layer.forward_train(&x)?, Gradients::new());
         let (d_x, weight) = (pass.record.backward(&d, &mut gradients)?, layer.weight().value());
@@ -62,7 +62,7 @@ fn products_are_those_of_the_rounded_operands() -> Outcome {
 #[ignore = "needs bf16"]
 fn nan_and_infinity_survive_the_rounding() -> Outcome {
     let mut layer = Linear::from_weights(&named([("weight", Array2::ones((1, 1)).into())]))?;
-    layer.to_device(&device()?);
+    layer.set_device(&device()?)?;
     let x = list([f32::from_bits(u32::MAX), f32::from_bits(0x7f80_0001), f32::NEG_INFINITY]);
     let y = values(&layer.forward(&x.reshape(&[3, 1])?)?);
     assert!(y[0].is_nan() && y[1].is_nan() && y[2] == f32::NEG_INFINITY, "{y:?}");
@@ -84,7 +84,7 @@ fn layers_are_near_f32_and_the_same_on_any_count_of_threads() -> Outcome {
     for config in smooth.chain([Rnn::builder(CELLS[0], 33, 135).proj_size(71)]) {
         let (mut rnn, x) = (config.build(rng)?, random_pack(&[9, 1, 14, 5, 5, 0, 11], 33, rng));
         let expected = everything(&rnn, &x, false)?;
-        rnn.to_device(&device()?);
+        rnn.set_device(&device()?)?;
         let found = on_threads(1, || everything(&rnn, &x, false))?;
         assert!(found != expected && found == on_threads(5, || everything(&rnn, &x, false))?);
         found.iter().zip(&expected).for_each(|(a, b)| assert_within(2e-2, rnn.config(), a, b));

@@ -40,7 +40,7 @@ fn on_gpu(test: impl FnOnce(&Device) -> Outcome) -> Outcome {
 
 fn moved<M: Module + Clone>(module: &M, device: &Device) -> M {
     let mut module = module.clone();
-    module.to_device(device);
+    module.set_device(device).unwrap();
     module
 }
 
@@ -64,12 +64,15 @@ fn the_pytorch_fixtures_pass_in_every_precision() -> Outcome {
 #[ignore = "needs cuDNN's stand-in"]
 fn weight_drop_locked_dropout_and_mixed_widths_equal_the_cpu() -> Outcome {
     on_gpu(|device| {
-        let (rng, lstm) =
-            (&mut Rng::new(1), Rnn::builder(Cell::Lstm, 3, 4).num_layers(2).bidirectional(true));
+        let rng = &mut Rng::new(1);
+        let lstm = Rnn::builder(Cell::Lstm, 3, 4).num_layers(2).bidirectional(true);
         let x = random_pack(&[2, 0, 5, 2], 3, rng);
         for config in [
             lstm.clone().weight_dropout(0.3),
-            lstm.clone().locked_dropout(0.2, 0.3, 0.4),
+            lstm.clone()
+                .locked_input_dropout(0.2)
+                .locked_hidden_dropout(0.3)
+                .locked_output_dropout(0.4),
             lstm.hidden_sizes(&[5, 2]).dropout(0.3),
         ] {
             let rnn = config.build(rng)?;
@@ -82,8 +85,8 @@ fn weight_drop_locked_dropout_and_mixed_widths_equal_the_cpu() -> Outcome {
         let rnn = Rnn::builder(Cell::Gru, 3, 4).num_layers(2).dropout(0.5).build(rng)?;
         let on_gpu = moved(&rnn, device);
         assert!(everything(&on_gpu, &x, true)? != everything(&on_gpu, &x, true)?);
-        let (input, mut states) =
-            (packrnn::ndarray::Array2::ones((2, 3)), [rnn.zero_state(2)?, rnn.zero_state(2)?]);
+        let input = packrnn::ndarray::Array2::ones((2, 3));
+        let mut states = [rnn.zero_state(2)?, rnn.zero_state(2)?];
         let [first, second] = &mut states;
         assert_close(
             "step",
@@ -106,16 +109,16 @@ fn a_pack_goes_through_two_layers_and_back_without_a_transfer() -> Outcome {
             ],
             device,
         );
-        let (x, d_y) = (
-            random_pack(&[3, 5], 3, rng).to_device(device)?,
-            random(&[8, 2], rng).to_device(device)?,
-        );
+        let x = random_pack(&[3, 5], 3, rng).to_device(device)?;
+        let d_y = random(&[8, 2], rng).to_device(device)?;
         let pass = |layers: &[Rnn]| -> Outcome<_> {
-            let (before, mut tape, d_y) = (counts(), Tape::recording(), d_y.clone());
+            let before = counts();
+            let tape = Tape::recording();
+            let d_y = d_y.clone();
             let input = tape.input(&x);
             let middle = tape.rnn(&layers[0], &input, None)?;
             let y = tape.rnn(&layers[1], middle.output(), None)?;
-            let loss = tape.custom(&[y.output().data()], 0.0, |_| Ok(vec![d_y]))?;
+            let loss = tape.custom([y.output().data()], 0.0, |_| Ok(vec![d_y]))?;
             let d_x = tape.backward(&loss)?.input(input.data())?.clone();
             Ok(([0, 1, 2].map(|index| counts()[index] - before[index]), d_x))
         };
@@ -138,10 +141,8 @@ fn a_pack_goes_through_two_layers_and_back_without_a_transfer() -> Outcome {
 fn running_out_of_memory_leaves_the_layer_usable() -> Outcome {
     on_gpu(|device| {
         let rng = &mut Rng::new(1);
-        let (rnn, x) = (
-            Rnn::builder(Cell::Lstm, 3, 4).num_layers(2).build(rng)?,
-            random_pack(&[3, 5], 3, rng),
-        );
+        let rnn = Rnn::builder(Cell::Lstm, 3, 4).num_layers(2).build(rng)?;
+        let x = random_pack(&[3, 5], 3, rng);
         let (on_gpu, expected) = (moved(&rnn, device), everything(&rnn, &x, false)?);
         let mut refusals = 0;
         for limit in (0..).map(|step| if step < 20 { 300 * step } else { (step - 19) << 20 }) {
@@ -169,8 +170,8 @@ fn running_out_of_memory_leaves_the_layer_usable() -> Outcome {
 fn what_cudnn_lacks_is_an_error_or_with_auto_a_stated_fallback() -> Outcome {
     let rng = &mut Rng::new(1);
     assert_refused(Device::cuda(2), &["no GPU 2", "shows 2"]);
-    let (rnn, x) =
-        (Rnn::builder(Cell::Lstm, 1, 2).zoneout(0.1, 0.0).build(rng)?, random_pack(&[3], 1, rng));
+    let rnn = Rnn::builder(Cell::Lstm, 1, 2).zoneout(0.1).build(rng)?;
+    let x = random_pack(&[3], 1, rng);
     assert_refused(moved(&rnn, &Device::cuda(0)?).forward(&x, None), &["zoneout", "cpu or auto"]);
     let automatic = moved(&rnn, &Device::auto());
     assert_eq!(
@@ -195,8 +196,8 @@ fn both_models_train_as_on_the_cpu() -> Outcome {
         }
         assert_weights_within(1e-5, &on_gpu.weights(), &on_cpu.weights());
 
-        let ((config, recipe), pairs) =
-            (small_translator(), ParallelCorpus::new(lines(8, 1), lines(8, 2))?);
+        let (config, recipe) = small_translator();
+        let pairs = ParallelCorpus::new(lines(8, 1), lines(8, 2))?;
         let mut on_cpu = Translator::new(config, &vocabulary(), &vocabulary(), &mut Rng::new(1))?;
         let mut on_gpu = moved(&on_cpu, device);
         for model in [&mut on_cpu, &mut on_gpu] {
@@ -212,15 +213,16 @@ fn both_models_train_as_on_the_cpu() -> Outcome {
 fn wrong_calls_are_refused() -> Outcome {
     use cudarc::driver::result::{free_sync, malloc_sync, memset_d8_sync};
     use cudnnStatus_t::{CUDNN_STATUS_BAD_PARAM as REFUSED, CUDNN_STATUS_SUCCESS as TAKEN};
-    let (device, float, mode) = (
-        Device::cuda(0)?,
-        sys::cudnnDataType_t::CUDNN_DATA_FLOAT,
-        sys::cudnnForwardMode_t::CUDNN_FWD_MODE_TRAINING,
-    );
+    let device = Device::cuda(0)?;
+    let float = sys::cudnnDataType_t::CUDNN_DATA_FLOAT;
+    let mode = sys::cudnnForwardMode_t::CUDNN_FWD_MODE_TRAINING;
     device.synchronize()?;
     unsafe {
-        let (mut handle, mut dropout, mut rnn, mut data, mut state) =
-            (null_mut(), null_mut(), null_mut(), null_mut(), null_mut());
+        let mut handle = null_mut();
+        let mut dropout = null_mut();
+        let mut rnn = null_mut();
+        let mut data = null_mut();
+        let mut state = null_mut();
         let describe = |data, lengths: [i32; 2]| {
             let packed = sys::cudnnRNNDataLayout_t::CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED;
             sys::cudnnSetRNNDataDescriptor(
@@ -253,8 +255,8 @@ fn wrong_calls_are_refused() -> Outcome {
         let buffers = [64, 64, 63, weight_bytes, work_bytes, reserve_bytes].map(|len| {
             malloc_sync(len).inspect(|&at| memset_d8_sync(at, 0, len).unwrap()).unwrap()
         });
-        let ([x, y, short, weights, work, reserve], none) =
-            (buffers.map(|at| at as *mut c_void), null_mut::<c_void>());
+        let [x, y, short, weights, work, reserve] = buffers.map(|at| at as *mut c_void);
+        let none = null_mut::<c_void>();
         #[rustfmt::skip]
         let forward = |y, work_bytes| sys::cudnnRNNForward(
             handle, rnn, mode, null(), data, x, data, y, state, none, none, state, none, none,

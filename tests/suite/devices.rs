@@ -6,7 +6,7 @@ use crate::support::*;
 
 #[test]
 fn a_missing_gpu_is_an_error_that_says_what_to_do_and_auto_says_why() -> Outcome {
-    assert_refused("cuda:x".parse::<Device>(), &["cpu, cuda, cuda:N or auto", "cuda:x"]);
+    assert_refused("cuda:x".parse::<Device>(), &["cpu, cuda, cuda:N, auto", "cuda:x"]);
     assert_refused(Device::cpu().with_precision(Precision::Tf32), &["tf32", "use f32"]);
     assert!(Device::cuda(usize::MAX).is_err());
     let Err(error) = Device::cuda(0) else { return Ok(()) };
@@ -17,7 +17,7 @@ fn a_missing_gpu_is_an_error_that_says_what_to_do_and_auto_says_why() -> Outcome
         "{error}"
     );
     let mut rnn = Rnn::builder(Cell::Gru, 1, 1).build(&mut Rng::new(1))?;
-    rnn.to_device(&Device::auto());
+    rnn.set_device(&Device::auto())?;
     assert_eq!(
         (rnn.device().to_string(), rnn.fallback_reason()),
         ("cpu".into(), Some(error.to_string()))

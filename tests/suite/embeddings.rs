@@ -19,7 +19,7 @@ fn table(options: impl Fn(EmbeddingConfig) -> EmbeddingConfig) -> Embedding {
 
 /// The rows, and the table's gradient from their sum.
 fn look_up(embedding: &Embedding, ids: &[i32]) -> Outcome<[Vec<f32>; 2]> {
-    let mut tape = Tape::training(&mut Rng::new(1));
+    let tape = Tape::training(&mut Rng::new(1));
     let rows = tape.embed(embedding, ids)?;
     let loss = tape.loss(&rows, Loss::Sum)?;
     Ok([values(rows.value()), values(&tape.backward(&loss)?.get(embedding.weight())?.unwrap())])
@@ -30,7 +30,7 @@ fn pool<I: Ids + ?Sized>(
     mode: Reduction,
     bags: &Bags<I>,
 ) -> Outcome<[Vec<f32>; 2]> {
-    let (layer, mut tape) = (EmbeddingBag::new(embedding, mode)?, Tape::training(&mut Rng::new(1)));
+    let (layer, tape) = (EmbeddingBag::new(embedding, mode)?, Tape::training(&mut Rng::new(1)));
     let rows = tape.embed_bags(&layer, bags, None)?;
     let loss = tape.loss(&rows, Loss::Sum)?;
     let gradient = tape.backward(&loss)?.rows(layer.embedding().weight())?.expect("it is sparse");
@@ -172,12 +172,12 @@ fn masked_dropout_drops_whole_words_with_every_option() -> Outcome {
 #[test]
 fn a_tied_output_layer_sees_the_unmasked_table_and_merges_its_gradient() -> Outcome {
     for (p, looked_up) in [(1.0, 0.0), (0.0, 1.0)] {
-        let (embedding, mut tape) =
-            (table(|config| config.dropout(p)), Tape::training(&mut Rng::new(1)));
+        let embedding = table(|config| config.dropout(p));
+        let tape = Tape::training(&mut Rng::new(1));
         let row = tape.embed(&embedding, &[2])?;
         let logits = tape.linear(LinearRef::new(embedding.weight(), None), &array![[1.0]])?;
         assert_eq!(values(logits.value()), [1.0, 2.0, 3.0, 4.0]);
-        let both = tape.concatenate(&[&row, &logits], 1)?;
+        let both = tape.concatenate([&row, &logits], 1)?;
         let loss = tape.loss(&both, Loss::Sum)?;
         assert_eq!(
             values(&tape.backward(&loss)?.get(embedding.weight())?.unwrap()),
@@ -189,10 +189,8 @@ fn a_tied_output_layer_sees_the_unmasked_table_and_merges_its_gradient() -> Outc
 
 #[test]
 fn empty_bags_are_zero_and_ids_past_the_last_offset_count_for_none() -> Outcome {
-    let (offsets, ragged) = (
-        Offsets::from_bounds(&[0, 0, 1, 1])?,
-        PackedSequence::from_slices([vec![], vec![1], vec![]])?,
-    );
+    let offsets = Offsets::from_bounds(&[0, 0, 1, 1])?;
+    let ragged = PackedSequence::from_slices([vec![], vec![1], vec![]])?;
     let expected = [vec![0.0, 2.0, 0.0], vec![0.0, 1.0, 0.0, 0.0]];
     for mode in MODES {
         assert_eq!(
@@ -227,7 +225,7 @@ fn bad_offsets_and_modes_are_refused() -> Outcome {
 
 #[test]
 fn a_frozen_table_gets_no_gradient() -> Outcome {
-    let (mut embedding, mut tape) = (table(|config| config), Tape::recording());
+    let (mut embedding, tape) = (table(|config| config), Tape::recording());
     embedding.set_frozen(true);
     let row = tape.embed(&embedding, &[1])?;
     assert_eq!(tape.backward(&row)?.get(embedding.weight())?, None);

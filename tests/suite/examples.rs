@@ -14,6 +14,15 @@ mod encoder_decoder;
 #[path = "../../examples/language_model.rs"]
 mod language_model;
 #[allow(dead_code)]
+#[path = "../../examples/matcher.rs"]
+mod matcher;
+#[allow(dead_code)]
+#[path = "../../examples/regressor.rs"]
+mod regressor;
+#[allow(dead_code)]
+#[path = "../../examples/serve.rs"]
+mod serve;
+#[allow(dead_code)]
 #[path = "../../examples/tagger.rs"]
 mod tagger;
 
@@ -29,8 +38,8 @@ fn the_language_model_learns_alike_in_both_layouts() -> Outcome {
 
 #[test]
 fn the_classifier_follows_pytorch_for_ten_steps() -> Outcome {
-    let (case, mut model) =
-        (case("models", "classifier"), classifier::Classifier::new(4, &mut Rng::new(1))?);
+    let case = case("models", "classifier");
+    let mut model = classifier::Classifier::new(4, &mut Rng::new(1))?;
     model.load_weights(&case.under("before"))?;
     let (mut optimizer, mut rng) = (Optimizer::adam(0.02), Rng::new(3));
     let losses = (0..10)
@@ -42,7 +51,25 @@ fn the_classifier_follows_pytorch_for_ten_steps() -> Outcome {
 
 #[test]
 fn the_other_examples_are_over_95_percent_right_on_new_data() -> Outcome {
-    let accuracies = [classifier::train()?, tagger::train()?, encoder_decoder::train()?];
+    let accuracies =
+        [classifier::train()?, tagger::train()?, matcher::train()?, encoder_decoder::train()?];
     assert!(accuracies.iter().all(|&accuracy| accuracy > 0.95), "{accuracies:?}");
+    Ok(())
+}
+
+#[test]
+fn the_regressor_learns_the_mean_and_the_noise() -> Outcome {
+    let (error, deviation) = regressor::train()?;
+    assert!(error < 0.13 && (deviation / error - 1.0).abs() < 0.2, "{error}, {deviation}");
+    Ok(())
+}
+
+#[test]
+fn threads_that_share_a_model_answer_as_one_does() -> Outcome {
+    let model = packrnn::models::Translator::load(fixture_path("version-1/nmt"))?;
+    let requests = ["zwei hundert", "", "neun tausend drei", "elf"].repeat(10);
+    let answers = serve::serve(&model, &requests, 4)?;
+    assert_eq!(answers[..2], ["two hundred", ""]);
+    assert_eq!(answers, serve::serve(&model, &requests, 1)?);
     Ok(())
 }

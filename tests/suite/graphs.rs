@@ -27,12 +27,12 @@ packrnn::impl_module!(Model { x, square, embedding, linear, norm, lstm, attentio
 /// One smooth operation from `[N, 4]` packs to another.
 fn apply(
     kind: usize,
-    tape: &mut Tape,
+    tape: &Tape,
     model: &Model,
     a: &PackedSequence<Var>,
     b: &PackedSequence<Var>,
 ) -> Result<PackedSequence<Var>> {
-    let spread = |tape: &mut Tape, rows: Var| tape.repeat(&rows, a.arrangement());
+    let spread = |tape: &Tape, rows: Var| tape.repeat(&rows, a.arrangement());
     match kind {
         0 => tape.add(a, b),
         1 => tape.sub(a, b),
@@ -47,8 +47,8 @@ fn apply(
         10 => tape
             .add(a, &packrnn::ndarray::array![-3.0, 0.0, 3.0, 0.0])
             .and_then(|x| tape.layer_norm(&model.norm, &x)),
-        11 => tape.concatenate(&[a, b], 1).and_then(|both| tape.slice(&both, 1, 2..6)),
-        12 => tape.stack(&[a, b], 1).and_then(|both| tape.mean(&both, 1)),
+        11 => tape.concatenate([a, b], 1).and_then(|both| tape.slice(&both, 1, 2..6)),
+        12 => tape.stack([a, b], 1).and_then(|both| tape.mean(&both, 1)),
         13 => {
             let (a, b) = (tape.reshape(a, &[6, 2, 2])?, tape.reshape(b, &[6, 2, 2])?);
             let product = tape.transpose(&b, 1, 2).and_then(|b| tape.matmul(&a, &b))?;

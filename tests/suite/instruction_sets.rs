@@ -24,9 +24,9 @@ fn products_match_f64_at_every_edge_of_a_tile() -> Outcome {
     for [rows, depth, cols] in
         small.chain([[1, 70, 600], [250, 530, 90], [2100, 9, 110], [20, 1100, 300]])
     {
-        let (mut tape, d) = (Tape::recording(), random(&[rows, cols], rng));
-        let (a, b) =
-            (tape.input(&random(&[rows, depth], rng)), tape.input(&random(&[depth, cols], rng)));
+        let (tape, d) = (Tape::recording(), random(&[rows, cols], rng));
+        let a = tape.input(&random(&[rows, depth], rng));
+        let b = tape.input(&random(&[depth, cols], rng));
         let (y, what) = (tape.matmul(&a, &b)?, [rows, depth, cols]);
         let loss = tape.mul(&y, &d).and_then(|weighted| tape.loss(&weighted, Loss::Sum))?;
         let gradients = tape.backward(&loss)?;
@@ -39,15 +39,13 @@ fn products_match_f64_at_every_edge_of_a_tile() -> Outcome {
 
 #[test]
 fn activations_match_f64_to_a_few_units_in_the_last_place() -> Outcome {
-    let (x, mut tape) = (
-        list((-8000..8000).map(|x| x as f32 / 100.0).chain([
-            1e-6,
-            -1e-20,
-            f32::INFINITY,
-            f32::NEG_INFINITY,
-        ])),
-        Tape::inference(),
-    );
+    let x = list((-8000..8000).map(|x| x as f32 / 100.0).chain([
+        1e-6,
+        -1e-20,
+        f32::INFINITY,
+        f32::NEG_INFINITY,
+    ]));
+    let tape = Tape::inference();
     let exact: [fn(f64) -> f64; 3] = [f64::tanh, |x| 1.0 / (1.0 + (-x).exp()), f64::exp];
     for (y, exact) in [tape.tanh(&x)?, tape.sigmoid(&x)?, tape.exp(&x)?].iter().zip(exact) {
         for (x, y) in values(&x).into_iter().zip(values(y.value())) {
@@ -74,8 +72,8 @@ fn tanh_never_passes_one_and_lets_nan_through() -> Outcome {
 fn wide_layers_match_a_plain_f64_loop() -> Outcome {
     let (rng, logistic) = (&mut Rng::new(1), |x: f64| 1.0 / (1.0 + (-x).exp()));
     for (cell, units) in [(Cell::Lstm, 131), (Cell::Gru, 150)] {
-        let (rnn, x) =
-            (Rnn::builder(cell, 9, units).bias(false).build(rng)?, random_pack(&[6; 7], 9, rng));
+        let rnn = Rnn::builder(cell, 9, units).bias(false).build(rng)?;
+        let x = random_pack(&[6; 7], 9, rng);
         let [input, recurrent] =
             ["weight_ih_l0", "weight_hh_l0"].map(|name| wide(&get(&rnn.weights(), name)));
         let (mut h, mut c) = (Array2::zeros((7, units)), Array2::<f64>::zeros((7, units)));

@@ -28,3 +28,4 @@ mod regularisers;
 mod resuming;
 mod tape;
 mod text;
+mod version_1;

@@ -1,12 +1,13 @@
 //! Both models' training against PyTorch, and the language model's uses.
 
 use packrnn::models::{
-    Algorithm, Context, Decay, Event, LanguageModel, LmConfig, LmRecipe, NmtConfig, NmtRecipe,
+    Context, Decay, Event, LanguageModel, LmConfig, LmPreset, LmRecipe, NmtConfig, NmtRecipe,
     Recipe, Run, Sampling, Summary, Translator,
 };
 use packrnn::text::{
     Batching, Corpus, CorpusBuilder, ParallelCorpus, TextReader, Unit, Vocabulary,
 };
+use packrnn::train::Algorithm;
 use packrnn::{Cell, Module, Rng};
 
 use crate::support::*;
@@ -36,16 +37,23 @@ fn stream(tokens: usize, seed: u64) -> Corpus {
 }
 
 pub fn small(preset: &str) -> (LmConfig, LmRecipe) {
-    let (mut config, mut recipe) = LmConfig::preset(preset).unwrap();
-    (config.embedding_size, config.hidden_size, recipe.batch_size, recipe.window) = (6, 6, 3, 5);
+    let preset: LmPreset = parse(&preset.replace('-', "_"));
+    let (mut config, mut recipe) = (preset.config(), preset.recipe());
+    config.embedding_size = 6;
+    config.hidden_size = 6;
+    recipe.batch_size = 3;
+    recipe.window = 5;
     (config, recipe)
 }
 
 pub fn small_translator() -> (NmtConfig, NmtRecipe) {
     let (mut config, mut recipe) = (NmtConfig::default(), NmtRecipe::default());
-    (config.embedding_size, config.hidden_size, config.dropout) = (5, 6, 0.0);
-    (recipe.batching, recipe.optimization.rate, recipe.optimization.epochs) =
-        (Batching::sequences(4), 0.02, 1);
+    config.embedding_size = 5;
+    config.hidden_size = 6;
+    config.dropout = 0.0;
+    recipe.batching = Batching::sequences(4);
+    recipe.optimization.rate = 0.02;
+    recipe.optimization.epochs = 1;
     (config, recipe)
 }
 
@@ -55,7 +63,9 @@ fn follow<M: Module>(
     mut model: M,
     train: impl FnOnce(&mut M, Run) -> packrnn::Result<Summary>,
 ) -> Outcome {
-    let (case, mut losses, mut validation) = (case("models", name), Vec::new(), Vec::new());
+    let case = case("models", name);
+    let mut losses = Vec::new();
+    let mut validation = Vec::new();
     model.load_weights(&case.under("before"))?;
     let observer = |event: &Event| match *event {
         Event::Step { loss, .. } => losses.push(loss as f32),
@@ -74,8 +84,9 @@ fn follow<M: Module>(
 #[test]
 fn an_lstm_on_a_stream_follows_pytorch() -> Outcome {
     let (config, mut recipe) = small("zaremba-small");
-    (recipe.optimization.rate, recipe.optimization.decay_after, recipe.optimization.epochs) =
-        (4.0, 1, 2);
+    recipe.optimization.rate = 4.0;
+    recipe.optimization.decay_after = 1;
+    recipe.optimization.epochs = 2;
     follow("stream", LanguageModel::new(config, &vocabulary(), &mut Rng::new(1))?, |model, run| {
         model.train(&stream(69, 1), None, &recipe, run)
     })
@@ -84,7 +95,9 @@ fn an_lstm_on_a_stream_follows_pytorch() -> Outcome {
 #[test]
 fn a_tied_gru_on_packed_sentences_follows_pytorch() -> Outcome {
     let (mut config, mut recipe) = small("zaremba-small");
-    (config.cell, config.tied, config.context) = (Cell::Gru, true, Context::Sentences);
+    config.cell = Cell::Gru;
+    config.tied = true;
+    config.context = Context::Sentences;
     (recipe.batch_size, recipe.optimization) = (4, small_translator().1.optimization);
     follow(
         "sentences",
@@ -95,12 +108,15 @@ fn a_tied_gru_on_packed_sentences_follows_pytorch() -> Outcome {
 
 #[test]
 fn an_awd_lstm_follows_pytorch_through_the_switch_to_averaging() -> Outcome {
-    let ((mut config, mut recipe), epochs) =
-        (small("awd-lstm"), get(&case("models", "awd"), "validation").shape()[0]);
+    let (mut config, mut recipe) = small("awd-lstm");
+    let epochs = get(&case("models", "awd"), "validation").shape()[0];
     (config.embedding_size, config.hidden_size, recipe.window) = (5, 7, 8);
     let own = &mut recipe.optimization;
-    (own.rate, own.weight_decay, own.decay_after, own.keep_best, own.epochs) =
-        (5.0, 1e-3, 1, false, epochs);
+    own.rate = 5.0;
+    own.weight_decay = 1e-3;
+    own.average_after = Some(1);
+    own.keep_best = false;
+    own.epochs = epochs;
     let model = LanguageModel::new(config, &vocabulary(), &mut Rng::new(1))?;
     follow("awd", model, |model, run| {
         model.train(&stream(36, 1), Some(&stream(27, 2)), &recipe, run)
@@ -109,8 +125,8 @@ fn an_awd_lstm_follows_pytorch_through_the_switch_to_averaging() -> Outcome {
 
 #[test]
 fn the_translator_follows_pytorch() -> Outcome {
-    let ((config, recipe), pairs) =
-        (small_translator(), ParallelCorpus::new(lines(38, 1), lines(38, 2))?);
+    let (config, recipe) = small_translator();
+    let pairs = ParallelCorpus::new(lines(38, 1), lines(38, 2))?;
     follow(
         "translator",
         Translator::new(config, &vocabulary(), &vocabulary(), &mut Rng::new(1))?,
@@ -120,11 +136,14 @@ fn the_translator_follows_pytorch() -> Outcome {
 
 #[test]
 fn a_plateau_cuts_the_rate_then_stops_the_run_and_the_best_model_stays() -> Outcome {
-    let ((config, mut recipe), mut events) = (small("zaremba-small"), Vec::new());
+    let (config, mut recipe) = small("zaremba-small");
+    let mut events = Vec::new();
     recipe.optimization = Recipe::default();
     let own = &mut recipe.optimization;
-    (own.optimizer, own.rate, own.decay, own.patience) =
-        (Algorithm::Sgd, 1.0, Decay::Plateau, Some(2));
+    own.optimizer = Algorithm::Sgd;
+    own.rate = 1.0;
+    own.decay = Decay::Plateau;
+    own.patience = Some(2);
     // Learning the one text unlearns the other, so the first epoch is the best.
     let (train, valid) = (corpus(["w2 ".repeat(14)]), corpus(["w3 ".repeat(14)]));
     let mut model = LanguageModel::new(config, &vocabulary(), &mut Rng::new(1))?;
@@ -151,8 +170,8 @@ fn a_plateau_cuts_the_rate_then_stops_the_run_and_the_best_model_stays() -> Outc
 
 fn token_scores(model: &LanguageModel, text: &str) -> Outcome<Vec<f32>> {
     let mut scores = Vec::new();
-    let total = model.evaluate_with(TextReader::new(text.as_bytes(), "text")?, |_, score| {
-        scores.push(score);
+    let total = model.evaluate_with(TextReader::new(text.as_bytes(), "text")?, |token| {
+        scores.push(token.log_probability);
         anyhow::Ok(())
     })?;
     assert_eq!(total.tokens, scores.len());
@@ -201,8 +220,8 @@ fn sampling_obeys_its_seed_temperature_and_top_k() -> Outcome {
     assert_eq!(sample(1.0, None, 1, 30)?, sample(1.0, None, 1, 30)?);
     assert_ne!(sample(1.0, None, 1, 30)?, sample(1.0, None, 2, 30)?);
     assert_eq!(sample(5.0, Some(1), 1, 30)?, sample(0.0, None, 2, 30)?);
-    let (likeliest, draws) =
-        (sample(0.0, None, 1, 1)?, (0..1000).map(|seed| sample(1.0, None, seed, 1).unwrap()));
+    let likeliest = sample(0.0, None, 1, 1)?;
+    let draws = (0..1000).map(|seed| sample(1.0, None, seed, 1).unwrap());
     let share = draws.filter(|draw| *draw == likeliest).count() as f32 / 1000.0;
     assert!((share - token_scores(&model, &likeliest)?[1].exp()).abs() < 0.05);
     assert_refused(sample(-1.0, None, 1, 1), &["temperature", "-1"]);

@@ -17,14 +17,14 @@ fn targets() -> Array2<i64> {
     array![[0, 4, 2], [3, 3, 1]]
 }
 
-fn check(file: &str, operation: impl Fn(&str, &mut Tape, &[Var]) -> Result<Var>) -> Outcome {
+fn check(file: &str, operation: impl Fn(&str, &Tape, &[Var]) -> Result<Var>) -> Outcome {
     for (name, case) in cases(file) {
-        let mut tape = Tape::recording();
+        let tape = Tape::recording();
         let inputs: Vec<_> = (0..)
             .map_while(|index| case.get(&format!("x{index}")))
             .map(|x| tape.input(x))
             .collect();
-        let y = operation(&name, &mut tape, &inputs)?;
+        let y = operation(&name, &tape, &inputs)?;
         assert_close(&name, y.value(), &get(&case, "y"));
         let weighted = tape.mul(&y, &get(&case, "dy"))?;
         let loss = tape.loss(&weighted, Loss::Sum)?;
@@ -37,11 +37,7 @@ fn check(file: &str, operation: impl Fn(&str, &mut Tape, &[Var]) -> Result<Var>)
             );
         }
         let constants: Vec<_> = inputs.iter().map(Var::detach).collect();
-        assert_eq!(
-            operation(&name, &mut Tape::inference(), &constants)?.value(),
-            y.value(),
-            "{name}"
-        );
+        assert_eq!(operation(&name, &Tape::inference(), &constants)?.value(), y.value(), "{name}");
     }
     Ok(())
 }
@@ -56,28 +52,28 @@ fn linear() -> Result<Linear> {
 #[test]
 fn general_operations_match_pytorch() -> Outcome {
     check("general", |name, tape, inputs| {
-        let (x, axis) =
-            (&inputs[0], name.chars().last().and_then(|c| c.to_digit(10)).unwrap_or(0) as usize);
+        let x = &inputs[0];
+        let axis = name.chars().last().and_then(|c| c.to_digit(10)).unwrap_or(0) as usize;
         match name.trim_end_matches(char::is_numeric) {
             "add" => tape.add(x, &inputs[1]),
             "sub" => tape.sub(x, &inputs[1]),
             "mul" => tape.mul(x, &inputs[1]),
-            "div" => tape.exp(&inputs[1]).and_then(|positive| tape.div(x, &positive)),
+            "div" => tape.div(x, &tape.exp(&inputs[1])?),
             "tanh" => tape.tanh(x),
             "sigmoid" => tape.sigmoid(x),
             "relu" => tape.relu(x),
             "exp" => tape.exp(x),
             "abs" => tape.abs(x),
-            "log" => tape.abs(x).and_then(|x| tape.log(&x)),
-            "sqrt" => tape.abs(x).and_then(|x| tape.sqrt(&x)),
+            "log" => tape.log(&tape.abs(x)?),
+            "sqrt" => tape.sqrt(&tape.abs(x)?),
             "matmul" | "matmul_vector" | "matmul_batched" => tape.matmul(x, &inputs[1]),
             "softmax" => tape.softmax(x, axis),
             "log_softmax" => tape.log_softmax(x, axis),
             "sum" => tape.sum(x, axis),
             "mean" => tape.mean(x, axis),
             "amax" => tape.max(x, axis),
-            "concatenate" => tape.concatenate(&[x, &inputs[1], x], 1),
-            "stack" => tape.stack(&[x, &inputs[1]], 2),
+            "concatenate" => tape.concatenate([x, &inputs[1], x], 1),
+            "stack" => tape.stack([x, &inputs[1]], 2),
             "slice" => tape.slice(x, 1, 1..),
             "reshape" => tape.reshape(x, &[6, 4]),
             "transpose" => tape.transpose(x, 0, 2),
@@ -85,10 +81,20 @@ fn general_operations_match_pytorch() -> Outcome {
             "select_rows" => tape.select_rows(x, &[1, 1, 0]),
             "masked_fill" => tape.masked_fill(x, &array![false, true, true], -2.0),
             "detach" => tape.mul(x, &x.detach()),
+            "minimum" => tape.minimum(x, &inputs[1]),
+            "maximum" => tape.maximum(x, &inputs[1]),
+            "tie" => tape.maximum(x, &x.detach()),
+            "clamp" => tape.clamp(x, -0.3, 0.8),
+            "powf" => tape.powf(x, 3.0),
+            "norm" => tape.norm(&tape.relu(x)?, axis),
+            "cosine" => tape.cosine_similarity(x, &inputs[1], axis),
+            "index" => tape.index(x, axis, 2),
+            "unsqueeze" => tape.unsqueeze(x, axis),
+            "huber" => tape.huber(x, &inputs[1], 0.7, Loss::Mean),
             "linear" => tape.linear(&linear()?, x),
             "layer_norm" => {
-                let (mut layer, row) =
-                    (LayerNorm::new(4)?, |row| ramp(2, 4).row(row).to_owned().into());
+                let mut layer = LayerNorm::new(4)?;
+                let row = |row| ramp(2, 4).row(row).to_owned().into();
                 layer.load_weights(&named([("weight", row(0)), ("bias", row(1))]))?;
                 tape.layer_norm(&layer, x)
             }
@@ -102,13 +108,13 @@ fn losses_match_pytorch_fused_or_not() -> Outcome {
     [false, true].into_iter().try_for_each(|fused| {
         check("losses", |name, tape, inputs| {
             let mut totals = [Loss::Mean, Loss::Sum, Loss::PerToken, Loss::PerSequence].into_iter();
-            let (total, x) =
-                (totals.find(|total| name.contains(&format!("{total:?}"))).unwrap(), &inputs[0]);
+            let total = totals.find(|total| name.contains(&format!("{total:?}"))).unwrap();
+            let x = &inputs[0];
             match name.split('_').next().unwrap() {
                 "squared" => tape.squared_error(x, &inputs[1], total),
                 "binary" => tape
                     .sigmoid(&inputs[1])
-                    .and_then(|target| tape.binary_cross_entropy(x, &target, total)),
+                    .and_then(|target| tape.binary_cross_entropy_with_logits(x, &target, total)),
                 "kl" => {
                     let (x, target) = (tape.log_softmax(x, 2)?, tape.softmax(&inputs[1], 2)?);
                     tape.kl_divergence(&x, &target, total)
@@ -138,7 +144,7 @@ fn reduction(name: &str) -> Reduction {
     parse(&name.replace("LogSumExp", "log_sum_exp").to_lowercase())
 }
 
-fn on_sequences<L: Arrangement>(name: &str, tape: &mut Tape, inputs: &[Var]) -> Result<Var> {
+fn on_sequences<L: Arrangement>(name: &str, tape: &Tape, inputs: &[Var]) -> Result<Var> {
     if let Some(kind) = name.strip_prefix("scatter_") {
         return tape.reduce(
             &inputs[0],
@@ -160,14 +166,11 @@ fn on_sequences<L: Arrangement>(name: &str, tape: &mut Tape, inputs: &[Var]) -> 
         ("select", _) => tape.select(x, &[1, 0, 1])?,
         ("repeat", _) => tape.last(x).and_then(|last| tape.repeat(&last, x.arrangement()))?,
         ("split", _) => {
-            tape.split(x, &[1, 3]).and_then(|parts| tape.join(&[&parts[1], &parts[0]]))?
+            tape.split(x, &[1, 3]).and_then(|parts| tape.join([&parts[1], &parts[0]]))?
         }
         ("join", _) => {
             let reversed = tape.reverse(x)?;
-            Ragged::new(
-                tape.concatenate(&[x.data(), reversed.data()], 1)?,
-                x.arrangement().clone(),
-            )?
+            Ragged::new(tape.concatenate([x.data(), reversed.data()], 1)?, x.arrangement().clone())?
         }
         ("pool", "words") => {
             let words = Ragged::from_slices(
@@ -229,8 +232,9 @@ fn lookups_and_bags_match_pytorch_with_every_option() -> Outcome {
 #[test]
 fn embedding_layers_match_pytorch_without_a_tape() -> Outcome {
     for (name, case) in cases("embeddings").into_iter().filter(|(name, _)| name != "second_order") {
-        let ((mode, config), mut gradients, dy) =
-            (embedding_case(&name), packrnn::Gradients::new(), get(&case, "dy"));
+        let (mode, config) = embedding_case(&name);
+        let mut gradients = packrnn::Gradients::new();
+        let dy = get(&case, "dy");
         let embedding = config.build_from(get(&case, "x0"))?;
         let (y, d_table): (Tensor, _) = if mode == "lookup" {
             let pass = embedding.forward_train(&ids(), None)?;

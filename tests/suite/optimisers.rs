@@ -22,7 +22,7 @@ impl Model {
     }
 
     fn gradients(&self, ids: &[usize]) -> Outcome<Gradients> {
-        let mut tape = Tape::recording();
+        let tape = Tape::recording();
         let rows = tape.embed(&self.table, ids)?;
         let scaled = tape.mul(&rows, &self.vector)?;
         let loss = tape.squared_error(&scaled, &1.0, Loss::Mean)?;
@@ -54,8 +54,8 @@ fn optimisers_follow_pytorch_with_accumulation_clipping_and_a_reload() -> Outcom
         model.load_weights(&case.under("before"))?;
         model.vector.set_frozen(name == "frozen");
         for step in 0..10 {
-            let (mut gradients, mut optimizer) =
-                (model.gradients(&[step % 7, 2])?, optimizer(&name));
+            let mut gradients = model.gradients(&[step % 7, 2])?;
+            let mut optimizer = optimizer(&name);
             gradients.accumulate(model.gradients(&[step * 3 % 7])?)?;
             gradients.clip_norm(2.0)?;
             assert!(gradients.rows(model.table.weight())?.is_some());
@@ -111,8 +111,9 @@ fn schedules_follow_pytorch() {
 #[test]
 fn bad_settings_and_foreign_state_change_nothing() -> Outcome {
     let mut model = Model::new(7, 3)?;
-    let (gradients, before, mut adam) =
-        (model.gradients(&[1])?, model.weights(), Optimizer::adam(0.1));
+    let gradients = model.gradients(&[1])?;
+    let before = model.weights();
+    let mut adam = Optimizer::adam(0.1);
     assert_refused(Optimizer::sgd(-1.0).step(&mut model, &gradients), &["rate", "-1"]);
     assert_refused(
         Optimizer::adam(0.1).momentum(0.9).step(&mut model, &gradients),

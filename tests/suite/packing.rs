@@ -69,7 +69,7 @@ fn hand_built_packings_are_checked_and_so_are_deserialised_ones() -> Outcome {
 fn padding_is_never_read_and_gets_no_gradient() -> Outcome {
     let embedding = Embedding::builder(2, 1).build(&mut Rng::new(1))?;
     assert_eq!(embedding.forward(&pack_padded(&array![[1, 99]], &[1], BATCH_FIRST)?)?.tokens(), 1);
-    let mut tape = Tape::recording();
+    let tape = Tape::recording();
     let x = tape.input(&array![[3.0, f32::NAN]]);
     let pack = tape.pack_padded(&x, &[1], BATCH_FIRST)?;
     let loss = tape.squared_error(&pack, &0.0, Loss::Sum)?;
@@ -79,10 +79,8 @@ fn padding_is_never_read_and_gets_no_gradient() -> Outcome {
 
 #[test]
 fn total_length_left_padding_and_masks_agree() -> Outcome {
-    let (pack, left) = (
-        PackedSequence::from_slices([vec![1], vec![2, 3]])?,
-        Padding::left(BATCH_FIRST).total_length(3),
-    );
+    let pack = PackedSequence::from_slices([vec![1], vec![2, 3]])?;
+    let left = Padding::left(BATCH_FIRST).total_length(3);
     assert_eq!(pad_packed(&pack, left, 9)?, array![[9, 9, 1], [9, 2, 3]]);
     assert_eq!(left.mask(pack.lengths())?, array![[true, true, false], [true, false, false]]);
     assert_refused(pad_packed(&pack, left.total_length(1), 9), &["length 1", "2"]);

@@ -134,10 +134,12 @@ fn bad_input_gets_a_message_and_no_panic() -> Outcome {
     let folder = texts();
     fs::write(folder.path().join("short"), "one line\n")?;
     fs::write(folder.path().join("empty"), "")?;
+    let usage = feed(&folder, "lm train --preset huge", b"");
+    assert_eq!(usage.status.code(), Some(2));
+    assert!(String::from_utf8_lossy(&usage.stderr).contains("zaremba-small"));
     for (arguments, cause) in [
         ("lm train --train missing", "missing"),
         ("lm train --train empty", "some words"),
-        ("lm train --preset huge", "zaremba-small"),
         ("lm train --train a --hidden-size 99999999999", "at most"),
         ("lm train --train a --batch-size 0", "batch_size"),
         ("lm train --train a --word-dropout 2", "probability"),
@@ -175,8 +177,8 @@ fn translation_answers_each_line_at_once_and_in_order() -> Outcome {
         "two hundred\n\n\nthree hundred\n"
     );
     let mut child = command(&models, "nmt translate --model nmt --n-best 2").spawn()?;
-    let (mut keyboard, mut screen) =
-        (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
+    let mut keyboard = child.stdin.take().unwrap();
+    let mut screen = BufReader::new(child.stdout.take().unwrap()).lines();
     for (typed, answers) in [("", 1), ("zwei hundert", 2)] {
         writeln!(keyboard, "{typed}")?;
         assert_eq!(json(&screen.next().unwrap()?)[0].as_array().unwrap().len(), answers);
@@ -190,7 +192,8 @@ fn translation_answers_each_line_at_once_and_in_order() -> Outcome {
         "nmt score --model nmt",
         "zwei hundert\ttwo hundred\nzwei hundert\tnine\n",
     ));
-    assert!(scores[0].as_f64() > scores[1].as_f64());
+    assert!(scores[0]["log_probability"].as_f64() > scores[1]["log_probability"].as_f64());
+    assert_eq!([&scores[0]["tokens"], &scores[1]["tokens"]], [3, 2]);
     assert_eq!(
         feed(&models, "nmt translate --model nmt", b"zwei hundert\n\xff\n").stdout,
         b"two hundred\n"
@@ -204,7 +207,7 @@ fn words_stay_text_in_the_picture_of_attention() -> Outcome {
     let picture = folder.path().join("attention.svg");
     run(
         fixture_path("version-1"),
-        &format!("nmt translate --model nmt --attention {}", picture.display()),
+        &format!("nmt translate --model nmt --plot-attention {}", picture.display()),
         "\n<script>&\u{1} zwei\n",
     );
     assert!(fs::read_to_string(picture)?.contains("&lt;script&gt;&amp;\u{fffd}"));

@@ -41,8 +41,8 @@ fn a_layer_loads_from_every_kind_of_state_dict() -> Outcome {
 
 #[test]
 fn misfits_are_listed_by_name_and_change_nothing() -> Outcome {
-    let (mut rnn, mut weights) =
-        (Rnn::builder(Cell::Lstm, 2, 3).build(&mut Rng::new(1))?, lstm_weights());
+    let mut rnn = Rnn::builder(Cell::Lstm, 2, 3).build(&mut Rng::new(1))?;
+    let mut weights = lstm_weights();
     let before = rnn.weights();
     weights.remove("bias_hh_l0");
     weights.extend(named([("extra", 1.0.into()), ("bias_ih_l0", Tensor::zeros(&[5])?)]));
@@ -84,8 +84,8 @@ fn word_vectors_load_in_every_form() -> Outcome {
         binary_vectors("\n"),
     ];
     for form in forms {
-        let (vectors, mut embedding) =
-            (read_vectors(&form)?, Embedding::builder(5, 2).build_from(Tensor::zeros(&[5, 2])?)?);
+        let vectors = read_vectors(&form)?;
+        let mut embedding = Embedding::builder(5, 2).build_from(Tensor::zeros(&[5, 2])?)?;
         vectors.copy_into(&mut embedding)?;
         assert_eq!(
             (vectors.found(), &values(embedding.weight().value())[4..]),
@@ -207,5 +207,14 @@ fn no_reader_panics_hangs_or_allocates_hugely() -> Outcome {
         .arg(std::env::current_exe()?);
     let output = capped.env("RAYON_NUM_THREADS", "2").output()?;
     assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
+    Ok(())
+}
+
+#[test]
+fn renaming_keeps_every_tensor_or_is_refused() -> Outcome {
+    let weights = named([("mlp.0.bias", list([1.0])), ("mlp.2.bias", list([2.0]))]);
+    let renamed = weights.renamed(|name| name.replace("mlp.2", "mlp.1"))?;
+    assert_eq!(renamed, named([("mlp.0.bias", list([1.0])), ("mlp.1.bias", list([2.0]))]));
+    assert_refused(weights.renamed(|name| name.replace('2', "0")), &["mlp.0.bias twice"]);
     Ok(())
 }

@@ -19,27 +19,24 @@ pub fn check_fixtures(device: &Device, tolerance: f32) -> Outcome {
     for (name, case) in cases("plain") {
         let mut rnn =
             Rnn::from_weights(parse(name.split('-').next().unwrap()), &case.under("weights"))?;
-        rnn.to_device(device);
-        let both = case.get("weights.weight_ih_l0_reverse").is_some();
-        let state = |h: &str, c: &str| State::from_stacked(&get(&case, h), case.get(c), both);
+        rnn.set_device(device)?;
+        let state = |h: &str, c: &str| rnn.state_from_stacked(&get(&case, h), case.get(c));
         let check = |key: &str, found: &Tensor| {
             assert_within(tolerance, (&name, key), found, &get(&case, key))
         };
         let check_state = |h: &str, c: &str, state: &State| {
-            check(h, &state.stacked_hidden(both).unwrap());
-            case.get(c).inspect(|_| check(c, &state.stacked_cell(both).unwrap()));
+            check(h, &rnn.stacked_hidden(state).unwrap());
+            case.get(c).inspect(|_| check(c, &rnn.stacked_cell(state).unwrap()));
         };
         let inferred =
             rnn.forward_padded(&get(&case, "x"), &lengths, TIME_MAJOR, Some(&state("h0", "c0")?))?;
         check("y", inferred.output());
         check_state("h", "c", inferred.state());
 
-        let (x, d_y) = (
-            pack_padded(&get(&case, "x"), &lengths, padding)?,
-            pack_padded(&get(&case, "d_y"), &lengths, padding)?,
-        );
-        let (pass, mut gradients) =
-            (rnn.forward_train(&x, Some(&state("h0", "c0")?), None)?, Gradients::new());
+        let x = pack_padded(&get(&case, "x"), &lengths, padding)?;
+        let d_y = pack_padded(&get(&case, "d_y"), &lengths, padding)?;
+        let pass = rnn.forward_train(&x, Some(&state("h0", "c0")?), None)?;
+        let mut gradients = Gradients::new();
         check("y", &pad_packed(pass.output.output(), padding, 0.0)?);
         let inputs =
             pass.record.backward(Some(d_y.data()), Some(&state("d_h", "d_c")?), &mut gradients)?;
@@ -87,9 +84,8 @@ pub fn everything(rnn: &Rnn, x: &PackedSequence<Tensor>, dropout: bool) -> Outco
 
 #[test]
 fn results_are_the_same_bits_on_any_count_of_threads() -> Outcome {
-    let regularised = |config: RnnConfig| {
-        config.dropout(0.2).weight_dropout(0.2).state_dropout(0.2).zoneout(0.2, 0.0)
-    };
+    let regularised =
+        |config: RnnConfig| config.dropout(0.2).weight_dropout(0.2).state_dropout(0.2).zoneout(0.2);
     let configs = [
         Rnn::builder(Cell::Lstm, 33, 150).proj_size(70),
         Rnn::builder(Cell::Gru, 33, 270).bidirectional(true),
@@ -127,11 +123,13 @@ fn a_layer_can_be_called_from_inside_rayon() -> Outcome {
 pub fn check_empty_sequences(device: &Device) -> Outcome {
     let rng = &mut Rng::new(1);
     let mut rnn = Rnn::builder(Cell::Lstm, 2, 3).num_layers(2).bidirectional(true).build(rng)?;
-    rnn.to_device(device);
+    rnn.set_device(device)?;
     for lengths in [&[0, 2, 0][..], &[0], &[]] {
         let mut draw =
             || rnn.zero_state(lengths.len())?.try_map(|part| anyhow::Ok(random(part.shape(), rng)));
-        let (initial, d_final, mut gradients) = (draw()?, draw()?, Gradients::new());
+        let initial = draw()?;
+        let d_final = draw()?;
+        let mut gradients = Gradients::new();
         let pass = rnn.forward_train(&random_pack(lengths, 2, rng), Some(&initial), None)?;
         let d_initial = pass.record.backward(None, Some(&d_final), &mut gradients)?.initial_state;
         let empty: Vec<_> = (0..lengths.len()).filter(|&index| lengths[index] == 0).collect();
@@ -170,12 +168,13 @@ fn last_is_forward_at_the_last_token_beside_reverse_at_the_first() -> Outcome {
 #[test]
 fn chunks_and_single_steps_equal_the_whole() -> Outcome {
     let rng = &mut Rng::new(1);
-    let configs = CELLS.map(|cell| Rnn::builder(cell, 3, 20).zoneout(0.1, 0.0));
-    for config in
-        configs.into_iter().chain([Rnn::builder(Cell::Lstm, 3, 20).proj_size(7).zoneout(0.1, 0.2)])
+    let configs = CELLS.map(|cell| Rnn::builder(cell, 3, 20).zoneout(0.1));
+    for config in configs
+        .into_iter()
+        .chain([Rnn::builder(Cell::Lstm, 3, 20).proj_size(7).zoneout(0.1).cell_zoneout(0.2)])
     {
-        let (rnn, x) =
-            (config.num_layers(2).build(rng)?, random(&[2500, 2, 3], rng).to_array::<Ix3>()?);
+        let rnn = config.num_layers(2).build(rng)?;
+        let x = random(&[2500, 2, 3], rng).to_array::<Ix3>()?;
         let whole = rnn.forward_padded(&x, &[2500; 2], TIME_MAJOR, None)?;
         let mut state = rnn
             .forward_padded(&x.slice(s![..2495, .., ..]), &[2495; 2], TIME_MAJOR, None)?
@@ -186,10 +185,10 @@ fn chunks_and_single_steps_equal_the_whole() -> Outcome {
             .state()
             .clone();
         for step in 2497..2500 {
-            let output = rnn.step(&x.index_axis(Axis(0), step), &mut state)?.to_owned();
+            let output = rnn.step(&x.index_axis(Axis(0), step), &mut state)?;
             assert_close(
                 "step",
-                &output.into(),
+                output,
                 &whole.output().view()?.index_axis(Axis(0), step).to_owned().into(),
             );
         }

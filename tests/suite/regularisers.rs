@@ -12,37 +12,36 @@ use crate::support::*;
 
 pub fn check_fixtures(device: &Device, wanted: impl Fn(&str) -> bool) -> Outcome {
     for (name, case) in cases("regularised").into_iter().filter(|(name, _)| wanted(name)) {
-        let (cell, option) =
-            (parse(name.split('-').next().unwrap()), name.split('-').nth(1).unwrap());
-        let (on, lstm) = (
-            |own: &str, p: f32| {
-                if [own, "all"].contains(&option.replace("evaluation", "zoneout").as_str()) {
-                    p
-                } else {
-                    0.0
-                }
-            },
-            cell == Cell::Lstm,
-        );
+        let cell = parse(name.split('-').next().unwrap());
+        let option = name.split('-').nth(1).unwrap();
+        let on = |own: &str, p: f32| {
+            if [own, "all"].contains(&option.replace("evaluation", "zoneout").as_str()) {
+                p
+            } else {
+                0.0
+            }
+        };
+        let lstm = cell == Cell::Lstm;
         let config = RnnConfig::infer(cell, &case.under("weights"))?
             .dropout(on("between", 0.2))
-            .locked_dropout(on("locked", 0.2), on("locked", 0.3), on("locked", 0.4))
+            .locked_input_dropout(on("locked", 0.2))
+            .locked_hidden_dropout(on("locked", 0.3))
+            .locked_output_dropout(on("locked", 0.4))
             .weight_dropout(on("weight", 0.4))
             .state_dropout(on("state", 0.3))
-            .zoneout(on("zoneout", 0.3), if lstm { on("zoneout", 0.2) } else { 0.0 })
+            .zoneout(on("zoneout", 0.3))
+            .cell_zoneout(if lstm { on("zoneout", 0.2) } else { 0.0 })
             .keep_cells(lstm);
         let mut rnn = config.build_from(&case.under("weights"))?;
-        rnn.to_device(device);
-        let mut tape = if option == "evaluation" {
+        rnn.set_device(device)?;
+        let tape = if option == "evaluation" {
             Tape::recording()
         } else {
             Tape::training(&mut Rng::new(7))
         };
         let x = tape.input(&get(&case, "x"));
-        let (y, mut loss) = (
-            tape.rnn_padded(&rnn, &x, &[3, 5, 1, 4], Layout::TimeMajor, None)?,
-            Var::from(Tensor::from(0.0)),
-        );
+        let y = tape.rnn_padded(&rnn, &x, &[3, 5, 1, 4], Layout::TimeMajor, None)?;
+        let mut loss = Var::from(Tensor::from(0.0));
         for (key, found) in [("y", y.output()), ("last", y.last())]
             .into_iter()
             .chain(y.cells().map(|cells| ("cells", cells)))
@@ -72,10 +71,8 @@ fn every_option_matches_a_pytorch_loop() -> Outcome {
 #[track_caller]
 fn assert_rate(events: impl IntoIterator<Item = bool>, p: f32) {
     let events: Vec<_> = events.into_iter().collect();
-    let (rate, count) = (
-        events.iter().filter(|&&event| event).count() as f32 / events.len() as f32,
-        events.len() as f32,
-    );
+    let rate = events.iter().filter(|&&event| event).count() as f32 / events.len() as f32;
+    let count = events.len() as f32;
     assert!((rate - p).abs() < 4.0 * (p * (1.0 - p) / count).sqrt(), "{rate} of {count}");
 }
 
@@ -110,10 +107,8 @@ fn recurrent_gradient(
     lengths: &[usize],
     dropout: Option<&mut Rng>,
 ) -> Outcome<Array2<f32>> {
-    let (pass, mut gradients) = (
-        rnn.forward_train(&random_pack(lengths, 3, &mut Rng::new(2)), None, dropout)?,
-        Gradients::new(),
-    );
+    let pass = rnn.forward_train(&random_pack(lengths, 3, &mut Rng::new(2)), None, dropout)?;
+    let mut gradients = Gradients::new();
     pass.record.backward(Some(pass.output.output().data()), None, &mut gradients)?;
     Ok(gradients.get(rnn.params()[1].1)?.unwrap().to_array()?)
 }
@@ -151,7 +146,11 @@ fn state_dropout_hides_the_same_units_for_a_whole_sequence() -> Outcome {
 #[test]
 fn zoneout_keeps_units_at_its_rates() -> Outcome {
     let rng = &mut Rng::new(1);
-    let rnn = Rnn::builder(Cell::Lstm, 3, 50).zoneout(0.2, 0.6).keep_cells(true).build(rng)?;
+    let rnn = Rnn::builder(Cell::Lstm, 3, 50)
+        .zoneout(0.2)
+        .cell_zoneout(0.6)
+        .keep_cells(true)
+        .build(rng)?;
     let pass = rnn.forward_train(&random_pack(&[100], 3, rng), None, Some(rng))?.output;
     for (steps, p) in [(pass.output(), 0.2), (pass.cells().unwrap(), 0.6)] {
         let steps = values(steps.data());

@@ -41,14 +41,15 @@ fn opens(folder: &Path) -> bool {
 #[test]
 fn both_trainers_survive_kills_at_many_points() -> Outcome {
     for train in [SMALL_LM, SMALL_NMT] {
-        let (folder, rng, train) = (texts(), &mut Rng::new(1), format!("{train} --steps 60"));
+        let folder = texts();
+        let rng = &mut Rng::new(1);
+        let train = format!("{train} --steps 60");
         let (broken, mut kills) = (folder.path().join("broken"), 0);
         run(&folder, &format!("{train} --out whole"), "");
         loop {
-            let (step, resume) = (
-                saved_step(&broken),
-                format!("{train} --out broken --resume --save-every 0 --threads {}", 1 + kills % 2),
-            );
+            let step = saved_step(&broken);
+            let resume =
+                format!("{train} --out broken --resume --save-every 0 --threads {}", 1 + kills % 2);
             let mut child = command(&folder, &resume).spawn()?;
             await_progress(&mut child, &broken, step);
             std::thread::sleep(Duration::from_micros(rng.below(6000) as u64));
@@ -73,11 +74,10 @@ fn both_trainers_survive_kills_at_many_points() -> Outcome {
 fn ctrl_c_and_sigterm_save_and_stop() -> Outcome {
     let folder = texts();
     for (name, out) in [("INT", folder.path().join("m")), ("TERM", folder.path().join("m"))] {
-        let (step, mut child) = (
-            saved_step(&out),
+        let step = saved_step(&out);
+        let mut child =
             command(&folder, &format!("{SMALL_LM} --epochs 1000000 --out m --resume --json"))
-                .spawn()?,
-        );
+                .spawn()?;
         await_progress(&mut child, &out, step);
         signal(name, child.id());
         let output = child.wait_with_output()?;

@@ -19,7 +19,9 @@ fn lines(bytes: impl Read + Send) -> packrnn::Result<Vec<String>> {
 
 fn learning(unit: Unit, max_size: Option<usize>, min_count: usize) -> CorpusBuilder {
     let mut config = VocabularyConfig::default();
-    (config.unit, config.max_size, config.min_count) = (unit, max_size, min_count);
+    config.unit = unit;
+    config.max_size = max_size;
+    config.min_count = min_count;
     CorpusBuilder::learning(config)
 }
 
@@ -140,10 +142,8 @@ fn reserved_words_caps_and_unseen_words_have_their_meaning() -> Outcome {
 
 #[test]
 fn parallel_text_cannot_shift() -> Outcome {
-    let (builders, reader) = (
-        || [(); 2].map(|()| learning(Unit::Words, None, 1)),
-        |text: &'static str, name| TextReader::new(text.as_bytes(), name).unwrap(),
-    );
+    let builders = || [(); 2].map(|()| learning(Unit::Words, None, 1));
+    let reader = |text: &'static str, name| TextReader::new(text.as_bytes(), name).unwrap();
     let two_files = ParallelCorpus::read(
         [reader("a\rb\n\nc\u{2028}d\n", "de"), reader("x\r\n\r\ny", "en")],
         builders(),
@@ -205,4 +205,19 @@ proptest! {
         all.sort();
         prop_assert_eq!(all, (0..lengths.len()).collect::<Vec<_>>());
     }
+}
+
+#[cfg(feature = "tokenizers")]
+#[test]
+fn a_vocabulary_has_a_file_and_unknown_subwords_are_id_0() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("vocabulary.json");
+    for unit in [Unit::Words, Unit::Characters, Unit::Subwords] {
+        let corpus = learn(learning(unit, Some(20), 1), b"ab ba ab\n")?;
+        corpus.vocabulary().write(&path)?;
+        let vocabulary = Vocabulary::read(&path)?;
+        assert_eq!(&vocabulary, corpus.vocabulary());
+        assert_eq!(vocabulary.encode("ab z")?.last(), Some(&Vocabulary::UNKNOWN), "{unit:?}");
+    }
+    Ok(())
 }

@@ -24,8 +24,9 @@ pub fn stories(count: usize, rng: &mut Rng) -> String {
     const PLACES: [&str; 5] =
         ["by the river", "under the bridge", "in the orchard", "behind the mill", "on the hill"];
     let mut line = |_| {
-        let (plural, (one, many), (verb, thing)) =
-            (rng.below(2) == 1, ANIMALS[rng.below(6)], DEEDS[rng.below(5)]);
+        let plural = rng.below(2) == 1;
+        let (one, many) = ANIMALS[rng.below(6)];
+        let (verb, thing) = DEEDS[rng.below(5)];
         let (mood, place) = (MOODS[rng.below(6)], PLACES[rng.below(5)]);
         let singular =
             verb.strip_suffix('y').map_or(format!("{verb}s"), |stem| format!("{stem}ies"));
@@ -62,14 +63,16 @@ struct Language {
 }
 
 const GERMAN: Language = Language {
-    small: "eins zwei drei vier fünf sechs sieben acht neun zehn elf zwölf dreizehn vierzehn fünfzehn sechzehn siebzehn achtzehn neunzehn",
+    small: "eins zwei drei vier fünf sechs sieben acht neun zehn elf zwölf \
+            dreizehn vierzehn fünfzehn sechzehn siebzehn achtzehn neunzehn",
     tens: "zwanzig dreißig vierzig fünfzig sechzig siebzig achtzig neunzig",
     powers: [(1000, "tausend"), (100, "hundert")],
     joiner: Some("und"),
 };
 
 const ENGLISH: Language = Language {
-    small: "one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen",
+    small: "one two three four five six seven eight nine ten eleven twelve \
+            thirteen fourteen fifteen sixteen seventeen eighteen nineteen",
     tens: "twenty thirty forty fifty sixty seventy eighty ninety",
     powers: [(1000, "thousand"), (100, "hundred")],
     joiner: None,

@@ -7,7 +7,7 @@ use clap::Args;
 use packrnn::text::{CorpusBuilder, TextReader, Unit, Vocabulary, VocabularyConfig};
 use packrnn::train::Cluster;
 use packrnn::{Device, Precision};
-use serde::de::{DeserializeOwned, IntoDeserializer, value};
+use serde::de::{DeserializeOwned, Error as _, IntoDeserializer, value};
 
 const MAX_THREADS: usize = 1024;
 
@@ -22,7 +22,8 @@ macro_rules! override_fields {
 
 /// Parses the name that one of the library's enums has in files.
 pub fn named<T: DeserializeOwned>(name: &str) -> Result<T, value::Error> {
-    T::deserialize(name.replace('-', "_").into_deserializer())
+    let parsed = T::deserialize(name.replace('-', "_").into_deserializer());
+    parsed.map_err(|error: value::Error| value::Error::custom(error.to_string().replace('_', "-")))
 }
 
 #[derive(Args)]
@@ -31,7 +32,7 @@ pub struct Machine {
     /// Threads to use [default: a fair share of the cores]
     #[arg(long, global = true)]
     threads: Option<usize>,
-    /// Where the recurrent layers run: cpu, cuda (for each rank its own), cuda:N or auto
+    /// Where the recurrent layers run: cpu, cuda or auto (for each rank its own GPU), or cuda:N
     #[arg(long, global = true, default_value = "cpu")]
     device: String,
     /// Of matrix products: f32, bf16, or on a GPU tf32
@@ -48,11 +49,10 @@ impl Machine {
             "--threads: expected 1 to {MAX_THREADS}, found {threads}"
         );
         rayon::ThreadPoolBuilder::new().num_threads(threads).use_current_thread().build_global()?;
-        let device = if self.device == "cuda" {
-            Device::cuda(cluster.local_rank())
-        } else {
-            self.device.parse()
-        }?;
+        let device: Device = match self.device.as_str() {
+            kind @ ("cuda" | "auto") => format!("{kind}:{}", cluster.local_rank()).parse()?,
+            name => name.parse()?,
+        };
         let device = device.with_precision(self.precision)?;
         if let Some(reason) = device.fallback_reason().filter(|_| cluster.rank() == 0) {
             crate::progress::say(format_args!(

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use packrnn::models::{LanguageModel, Sampling};
+use packrnn::models::{LanguageModel, Sampling, ScoredToken};
 use packrnn::text::Vocabulary;
 use packrnn::{Device, Module, Rng};
 use serde_json::json;
@@ -34,18 +34,28 @@ pub struct Eval {
 
 impl Eval {
     pub fn run(&self, device: &Device) -> Result<()> {
-        let (mut model, mut out) =
-            (LanguageModel::load(&self.model)?, BufWriter::new(stdout().lock()));
-        model.to_device(device);
-        let (mut line, mut in_line, mut sum, mut unknown) = (1u64, 0u64, 0.0, 0u64);
-        let total = model.evaluate_with(self.input.open(&self.file)?, |id, log_probability| {
-            (in_line, sum, unknown) = (in_line + 1, sum + f64::from(log_probability), unknown + u64::from(id == Vocabulary::UNKNOWN));
+        let mut model = LanguageModel::load(&self.model)?;
+        let mut out = BufWriter::new(stdout().lock());
+        model.set_device(device)?;
+        let mut line = 1u64;
+        let mut in_line = 0u64;
+        let mut sum = 0.0;
+        let mut unknown = 0u64;
+        let total = model.evaluate_with(self.input.open(&self.file)?, |scored| {
+            let ScoredToken { id, log_probability, .. } = scored;
+            in_line += 1;
+            sum += f64::from(log_probability);
+            unknown += u64::from(id == Vocabulary::UNKNOWN);
             if self.per_token {
-                writeln!(out, "{}", json!({ "line": line, "token": model.vocabulary().token(id), "log_probability": log_probability }))?;
+                let token = model.vocabulary().token(id);
+                let row =
+                    json!({ "line": line, "token": token, "log_probability": log_probability });
+                writeln!(out, "{row}")?;
             }
             if id == Vocabulary::END {
                 if self.per_line {
-                    writeln!(out, "{}", json!({ "line": line, "tokens": in_line, "log_probability": sum }))?;
+                    let row = json!({ "line": line, "tokens": in_line, "log_probability": sum });
+                    writeln!(out, "{row}")?;
                 }
                 (line, in_line, sum) = (line + 1, 0, 0.0);
             }
@@ -93,7 +103,7 @@ pub struct Generate {
 impl Generate {
     pub fn run(&self, device: &Device) -> Result<()> {
         let (mut model, mut sampling) = (LanguageModel::load(&self.model)?, Sampling::default());
-        model.to_device(device);
+        model.set_device(device)?;
         override_fields!(sampling, self, temperature, top_k);
         let text = model.generate(&self.prompt, self.tokens, sampling, &mut Rng::new(self.seed))?;
         Ok(writeln!(stdout(), "{text}")?)

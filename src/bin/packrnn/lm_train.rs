@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, Result};
 use clap::Args;
-use packrnn::models::{Context, LanguageModel, LmConfig, LmRecipe, Sampling};
+use packrnn::models::{Context, LanguageModel, LmConfig, LmPreset, LmRecipe, Sampling};
 use packrnn::text::{Corpus, TextReader, WordVectors};
 use packrnn::train::Cluster;
 use packrnn::{Cell, Device, Module, Rng};
@@ -27,8 +27,8 @@ pub struct Flags {
     #[arg(long, value_name = "FILE", requires = "train")]
     test: Option<PathBuf>,
     /// zaremba-small, tied-small, awd-lstm or tiny: the defaults of all other settings [default: tied-small, or tiny with no files]
-    #[arg(long, value_name = "NAME")]
-    preset: Option<String>,
+    #[arg(long, value_name = "NAME", value_parser = named::<LmPreset>)]
+    preset: Option<LmPreset>,
     /// Word vectors to start the embedding from: GloVe, word2vec or fastText
     #[arg(long, value_name = "FILE", group = "any_vectors")]
     vectors: Option<PathBuf>,
@@ -59,7 +59,7 @@ struct Settings {
     hidden_size: Option<usize>,
     /// The count of recurrent layers
     #[arg(long, value_name = "N")]
-    layers: Option<usize>,
+    num_layers: Option<usize>,
     /// Whether the output layer's weight is the embedding
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     tied: Option<bool>,
@@ -112,14 +112,11 @@ impl Flags {
         &self,
         earlier: Option<&LanguageModel>,
         vectors: Option<&WordVectors>,
-    ) -> Result<(LmConfig, LmRecipe)> {
-        let preset = self.preset.as_deref().unwrap_or(if self.train.is_some() {
-            "tied-small"
-        } else {
-            "tiny"
-        });
-        let ((config, mut recipe), flags) = (LmConfig::preset(preset)?, &self.settings);
-        let mut config = earlier.map_or(config, |earlier| earlier.config().clone());
+    ) -> (LmConfig, LmRecipe) {
+        let usual = if self.train.is_some() { LmPreset::TiedSmall } else { LmPreset::Tiny };
+        let (preset, flags) = (self.preset.unwrap_or(usual), &self.settings);
+        let mut config = earlier.map_or(preset.config(), |earlier| earlier.config().clone());
+        let mut recipe = preset.recipe();
         config.embedding_size = vectors.map_or(config.embedding_size, WordVectors::width);
         override_fields!(
             config,
@@ -128,7 +125,7 @@ impl Flags {
             context,
             embedding_size,
             hidden_size,
-            layers,
+            num_layers,
             tied,
             init_range,
             word_dropout
@@ -154,7 +151,7 @@ impl Flags {
             temporal_penalty
         );
         self.training.apply(&mut recipe.optimization);
-        Ok((config, recipe))
+        (config, recipe)
     }
 
     /// The training text and any validation text.
@@ -176,10 +173,9 @@ impl Flags {
 
     pub fn run(&self, cluster: &Cluster, device: &Device) -> Result<ExitCode> {
         // Whatever can be refused quickly comes before the folder is made and the text is read.
-        self.settings(None, None)?;
         let earlier = self.training.init_from.as_ref().map(LanguageModel::load).transpose()?;
-        let ((train, valid), test) =
-            (self.texts()?, self.test.as_ref().map(|test| self.input.open(test)).transpose()?);
+        let (train, valid) = self.texts()?;
+        let test = self.test.as_ref().map(|test| self.input.open(test)).transpose()?;
         let mut builder =
             self.tokens.builder(earlier.as_ref().map(LanguageModel::vocabulary), 1)?;
         let mut job = self.training.open(cluster, "lm-model")?;
@@ -190,14 +186,14 @@ impl Flags {
         let vectors =
             self.vectors.as_ref().map(|path| WordVectors::read(path, vocabulary)).transpose()?;
 
-        let (config, recipe) = self.settings(earlier.as_ref(), vectors.as_ref())?;
+        let (config, recipe) = self.settings(earlier.as_ref(), vectors.as_ref());
         let mut rng = Rng::new(recipe.optimization.seed);
         let mut model = LanguageModel::new(config, vocabulary, &mut rng)?;
         earlier
             .map_or(Ok(()), |earlier| model.load_weights(&earlier.weights()))
             .context("--init-from")?;
         job.use_vectors(vectors.as_ref(), vocabulary, model.embedding_mut())?;
-        model.to_device(device);
+        model.set_device(device)?;
         let summary =
             job.train(&mut model, |model, run| model.train(&corpus, valid.as_ref(), &recipe, run))?;
 

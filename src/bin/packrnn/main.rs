@@ -58,7 +58,7 @@ enum Nmt {
     Train(Box<nmt_train::Flags>),
     /// Translate standard input, line by line
     Translate(nmt::Translate),
-    /// Give the log-probability of each tab-separated pair on standard input
+    /// Give the log-probability of each tab-separated pair on standard input, as JSON
     Score(nmt::Score),
 }
 

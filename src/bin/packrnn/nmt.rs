@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use packrnn::models::{Search, TranslateOptions, Translator};
+use packrnn::models::{Likelihood, Search, TranslateOptions, Translation, Translator};
 use packrnn::text::TextReader;
 use packrnn::{Device, Module};
 use serde_json::json;
@@ -23,8 +23,9 @@ fn answer_lines<T>(
     read: impl Fn(&mut TextReader) -> packrnn::Result<Option<T>>,
     mut answer: impl FnMut(&[T], &mut dyn Write) -> Result<()>,
 ) -> Result<()> {
-    let (mut text, mut out, mut lines) =
-        (input.open("-")?, BufWriter::new(stdout().lock()), Vec::new());
+    let mut text = input.open("-")?;
+    let mut out = BufWriter::new(stdout().lock());
+    let mut lines = Vec::new();
     loop {
         let more = read(&mut text).map(|line| line.map(|line| lines.push(line)).is_some());
         if !matches!(more, Ok(true)) || lines.len() == BATCH || !text.has_line_ready() {
@@ -59,23 +60,23 @@ pub struct Translate {
     replace_unknown: bool,
     /// Draw the first sentence's attention as SVG
     #[arg(long, value_name = "FILE")]
-    attention: Option<PathBuf>,
+    plot_attention: Option<PathBuf>,
     #[command(flatten)]
     input: Input,
 }
 
 impl Translate {
     pub fn run(&self, device: &Device) -> Result<()> {
-        let (mut model, mut options) =
-            (Translator::load(&self.model)?, TranslateOptions::default());
-        model.to_device(device);
+        let mut model = Translator::load(&self.model)?;
+        let mut options = TranslateOptions::default();
+        model.set_device(device)?;
         options.search = Search::beam(self.beam)
             .n_best(self.n_best.unwrap_or(1))
             .length_penalty(self.length_penalty);
         (options.max_length, options.replace_unknown) = (self.max_length, self.replace_unknown);
         // Refuses bad options before anyone has typed a line.
         model.translate(&[""], &options)?;
-        let (mut picture, mut number) = (self.attention.as_ref(), 0u64);
+        let (mut picture, mut number) = (self.plot_attention.as_ref(), 0u64);
         answer_lines(
             &self.input,
             |text| text.next().transpose(),
@@ -91,7 +92,7 @@ impl Translate {
                     if let Some(path) = picture.take_if(|_| !found[0].source.is_empty()) {
                         crate::plots::attention(path, &found[0])?;
                     }
-                    let scored = found.iter().map(|one| json!({ "text": one.text, "log_probability": one.log_probability, "score": one.score }));
+                    let scored = found.iter().map(to_json);
                     match self.n_best {
                         Some(_) => writeln!(out, "{}", scored.collect::<serde_json::Value>())?,
                         None => writeln!(out, "{}", found[0].text)?,
@@ -101,6 +102,10 @@ impl Translate {
             },
         )
     }
+}
+
+fn to_json(Translation { text, log_probability, score, .. }: &Translation) -> serde_json::Value {
+    json!({ "text": text, "log_probability": log_probability, "score": score })
 }
 
 #[derive(Args)]
@@ -115,12 +120,16 @@ pub struct Score {
 impl Score {
     pub fn run(&self, device: &Device) -> Result<()> {
         let mut model = Translator::load(&self.model)?;
-        model.to_device(device);
+        model.set_device(device)?;
         answer_lines(
             &self.input,
             |text| text.next_pair(),
             |pairs, out| {
-                Ok(model.score(pairs)?.iter().try_for_each(|score| writeln!(out, "{score}"))?)
+                for Likelihood { tokens, log_probability, .. } in model.score(pairs)? {
+                    let line = json!({ "tokens": tokens, "log_probability": log_probability });
+                    writeln!(out, "{line}")?;
+                }
+                Ok(())
             },
         )
     }

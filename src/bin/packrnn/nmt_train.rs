@@ -70,7 +70,7 @@ struct Settings {
     hidden_size: Option<usize>,
     /// The layers of the encoder, and of the decoder [default: 1]
     #[arg(long, value_name = "N")]
-    layers: Option<usize>,
+    num_layers: Option<usize>,
     /// dot, general or additive [default: general]
     #[arg(long, value_parser = named::<Score>)]
     attention: Option<Score>,
@@ -94,7 +94,7 @@ struct Settings {
     label_smoothing: Option<f32>,
     /// Skip training pairs with more tokens than this on a side [default: 200]
     #[arg(long, value_name = "N", help_heading = "Optimisation")]
-    max_length: Option<usize>,
+    skip_longer_than: Option<usize>,
 }
 
 #[allow(clippy::large_enum_variant, reason = "a run has two")]
@@ -119,10 +119,13 @@ impl Flags {
         earlier: Option<&Translator>,
         vectors: Option<&WordVectors>,
     ) -> (NmtConfig, NmtRecipe) {
-        let (mut config, mut recipe, flags) =
-            (NmtConfig::default(), NmtRecipe::default(), &self.settings);
+        let mut config = NmtConfig::default();
+        let mut recipe = NmtRecipe::default();
+        let flags = &self.settings;
         if demo {
-            (config.embedding_size, config.hidden_size, config.dropout) = (32, 96, 0.0);
+            config.embedding_size = 32;
+            config.hidden_size = 96;
+            config.dropout = 0.0;
             (recipe.optimization.rate, recipe.optimization.epochs) = (5e-3, 5);
         }
         let mut config = earlier.map_or(config, |earlier| earlier.config().clone());
@@ -133,13 +136,13 @@ impl Flags {
             cell,
             embedding_size,
             hidden_size,
-            layers,
+            num_layers,
             attention,
             dropout,
             word_dropout,
             init_range
         );
-        override_fields!(recipe, flags, label_smoothing, max_length);
+        override_fields!(recipe, flags, label_smoothing, skip_longer_than);
         let batching =
             flags.batch_size.map(Batching::sequences).or(flags.batch_tokens.map(Batching::tokens));
         recipe.batching = batching.map_or(recipe.batching, |batching| batching.bucketed(POOL));
@@ -175,11 +178,11 @@ impl Flags {
                 (text(lines)?, Some(text(valid)?), held_out)
             }
         };
-        let builder = |side: usize| {
-            self.tokens.builder(earlier.as_ref().map(|earlier| &earlier.vocabularies()[side]), 2)
-        };
-        let (builders, mut job) =
-            ([builder(0)?, builder(1)?], self.training.open(cluster, "nmt-model")?);
+        let builders = [
+            self.tokens.builder(earlier.as_ref().map(Translator::source_vocabulary), 2)?,
+            self.tokens.builder(earlier.as_ref().map(Translator::target_vocabulary), 2)?,
+        ];
+        let mut job = self.training.open(cluster, "nmt-model")?;
         let corpus = train.read(builders)?;
         let vocabularies = [corpus.source().vocabulary(), corpus.target().vocabulary()];
         let valid =
@@ -200,10 +203,9 @@ impl Flags {
         earlier
             .map_or(Ok(()), |earlier| model.load_weights(&earlier.weights()))
             .context("--init-from")?;
-        for (side, embedding) in model.embeddings_mut().into_iter().enumerate() {
-            job.use_vectors(vectors[side].as_ref(), vocabularies[side], embedding)?;
-        }
-        model.to_device(device);
+        job.use_vectors(vectors[0].as_ref(), vocabularies[0], model.source_embedding_mut())?;
+        job.use_vectors(vectors[1].as_ref(), vocabularies[1], model.target_embedding_mut())?;
+        model.set_device(device)?;
         let summary =
             job.train(&mut model, |model, run| model.train(&corpus, valid.as_ref(), &recipe, run))?;
 

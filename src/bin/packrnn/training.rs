@@ -3,14 +3,13 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use packrnn::models::{Algorithm, Decay, Recipe, Run, Start, Summary};
+use packrnn::models::{Decay, Recipe, Run, Start, Summary};
 use packrnn::text::{Vocabulary, WordVectors};
-use packrnn::train::Cluster;
+use packrnn::train::{Algorithm, Cluster};
 use packrnn::{Embedding, Module};
 use serde_json::Value;
 
@@ -72,21 +71,24 @@ pub struct Training {
     weight_decay: Option<f32>,
     /// The most that the gradient's norm may be, or 0 for no clipping
     #[arg(long, value_name = "NORM", help_heading = "Optimisation")]
-    clip: Option<f32>,
+    clip_norm: Option<f32>,
     /// Steps over which the rate rises at first
     #[arg(long, value_name = "N", help_heading = "Optimisation")]
     warm_up: Option<usize>,
-    /// constant; epochs (the rate falls each epoch); plateau; or averaging (of the weights, on a plateau)
+    /// When the rate falls: constant (never), epochs (each one) or plateau
     #[arg(long, value_parser = named::<Decay>, help_heading = "Optimisation")]
     decay: Option<Decay>,
     /// What the rate is multiplied by when it falls
     #[arg(long, value_name = "FACTOR", help_heading = "Optimisation")]
     decay_factor: Option<f32>,
-    /// Epochs before the rate first falls, or that averaging waits
+    /// Epochs before the rate first falls
     #[arg(long, value_name = "N", help_heading = "Optimisation")]
     decay_after: Option<usize>,
+    /// Average the weights once validation is worse than it was more than this many epochs before
+    #[arg(long, value_name = "N", help_heading = "Optimisation")]
+    average_after: Option<usize>,
     /// Whether the result is the model that validated best, and not the last
-    #[arg(long, value_name = "BOOL", help_heading = "Optimisation")]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", help_heading = "Optimisation")]
     keep_best: Option<bool>,
 }
 
@@ -112,7 +114,19 @@ impl Training {
             momentum,
             weight_decay
         );
-        override_fields!(recipe, self, clip, warm_up, decay, decay_factor, decay_after, keep_best);
+        override_fields!(
+            recipe,
+            self,
+            warm_up,
+            decay,
+            decay_factor,
+            decay_after,
+            average_after,
+            keep_best
+        );
+        if let Some(norm) = self.clip_norm {
+            recipe.clip_norm = (norm != 0.0).then_some(norm);
+        }
         // A count of steps alone says how long to train.
         if let (Some(steps), None) = (self.steps, self.epochs) {
             recipe.epochs = recipe.epochs.max(steps);
@@ -192,8 +206,9 @@ impl Job<'_> {
     /// Prints the summary, with `more` fields.
     pub fn report(&self, summary: &Summary, more: &[(&str, Value)]) -> Result<ExitCode> {
         if self.leads() {
-            let (steps, speed, folder) =
-                (summary.steps, summary.tokens_per_second, Path::display(&self.folder));
+            let steps = summary.steps;
+            let speed = summary.tokens_per_second;
+            let folder = Path::display(&self.folder);
             let hint = if summary.interrupted { " Go on with --resume." } else { "" };
             say(format_args!("Saved {folder} after {steps} steps at {speed:.0} tokens/s.{hint}"));
             let mut fields = serde_json::to_value(summary)?;

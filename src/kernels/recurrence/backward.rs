@@ -36,8 +36,8 @@ pub struct Backward<'a> {
 pub fn backward(walk: Walk, pass: Backward) -> Option<Sheet> {
     let (batch, projects) = (pass.d_hidden.rows(), pass.weight_hr.is_some());
     let mut d_projected = Sheet::stale(if projects { walk.tokens() } else { 0 }, walk.width);
-    let (mut d_inner, mut aside) =
-        (Sheet::stale(batch, walk.units), Sheet::stale(batch, walk.width));
+    let mut d_inner = Sheet::stale(batch, walk.units);
+    let mut aside = Sheet::stale(batch, walk.width);
     let stepper = Stepper {
         walk,
         weight_hh: pass.weight_hh,
@@ -98,7 +98,8 @@ impl Stepper<'_> {
             return;
         }
         let Walk { cell, units, width, .. } = self.walk;
-        let ((live, rows), cols) = (task.live(&self.walk, turn), task.cols(width, panel_width()));
+        let (live, rows) = task.live(&self.walk, turn);
+        let cols = task.cols(width, panel_width());
         // SAFETY: this phase only reads the slots of `turn`, and writes this task's part.
         unsafe {
             let mut d_hidden = self.d_hidden.write(live.clone(), cols.clone());
@@ -130,8 +131,8 @@ impl Stepper<'_> {
     /// Takes the gradient of a turn's output back through zoneout, and then through the cell unless
     /// a projection lies between.
     unsafe fn through_output(&self, turn: usize, task: &Task) {
-        let ((live, rows), cols) =
-            (task.live(&self.walk, turn), task.cols(self.walk.width, panel_width()));
+        let (live, rows) = task.live(&self.walk, turn);
+        let cols = task.cols(self.walk.width, panel_width());
         let keep = self.masks.keep_hidden.map(|keep| keep.block(rows.clone(), cols.clone()));
         // SAFETY: this task owns this part, and no view of `d_hidden` lives across `differentiate`.
         unsafe {
@@ -159,7 +160,8 @@ impl Stepper<'_> {
     /// product and the reset gate of a GRU that resets first.
     unsafe fn through_second_product(&self, turn: usize, task: &Task) {
         let Walk { units, width, .. } = self.walk;
-        let ((live, rows), cols) = (task.live(&self.walk, turn), task.cols(units, panel_width()));
+        let (live, rows) = task.live(&self.walk, turn);
+        let cols = task.cols(units, panel_width());
         // SAFETY: this phase only reads `d_projected` and the candidate's slot, and writes this task's part.
         unsafe {
             let d_inner = self.d_inner.write(live, cols.clone());
@@ -231,7 +233,8 @@ impl Stepper<'_> {
         task: &Task,
         units: &Range<usize>,
     ) {
-        let ((live, rows), block) = (task.live(&self.walk, turn), self.walk.units);
+        let (live, rows) = task.live(&self.walk, turn);
+        let block = self.walk.units;
         for (sequence, row) in live.zip(rows) {
             let previous = || &self.walk.previous(turn, sequence, self.states)[units.clone()];
             let h = E::CARRIES_HIDDEN.then(|| Piece::of(previous()));

@@ -9,7 +9,7 @@ use crate::kernels::isa::Vector;
 use crate::kernels::math::{gate, relu, tanh};
 
 /// The kind of a recurrent layer. Equations and gate order are PyTorch's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Cell {

@@ -53,7 +53,9 @@ pub struct Workspace {
 
 /// Runs one direction. With `save`, it leaves what the backward pass needs in the workspace.
 pub fn forward(walk: Walk, pass: Forward, space: &mut Workspace, save: bool) {
-    let (tokens, units, batch) = (walk.tokens(), walk.units, pass.hidden.rows());
+    let tokens = walk.tokens();
+    let units = walk.units;
+    let batch = pass.hidden.rows();
     let sums = walk.cell.gates() * units;
     let ahead = (AHEAD_FLOATS / sums).max(AHEAD_ROWS * walk.threads).max(batch);
     let held = if save { tokens } else { tokens.min(ahead) };
@@ -177,7 +179,8 @@ impl Stepper<'_> {
     }
 
     fn part(&self, turn: usize, task: &Task, len: usize, grain: usize) -> Option<Part> {
-        let ((live, rows), cols) = (task.live(&self.walk, turn), task.cols(len, grain));
+        let (live, rows) = task.live(&self.walk, turn);
+        let cols = task.cols(len, grain);
         let padded_end = gate_columns(cols.end);
         (!live.is_empty() && !cols.is_empty()).then_some(Part {
             turn,
@@ -251,8 +254,8 @@ impl Stepper<'_> {
             // SAFETY: the task owns this part, nothing writes to this turn's copy in `fed`, and
             // every piece is as long as the spans.
             unsafe {
-                let (x, sums) =
-                    (self.slots.piece(held, part.cols.clone()), self.sums_of(0, 2, sequence, part));
+                let x = self.slots.piece(held, part.cols.clone());
+                let sums = self.sums_of(0, 2, sequence, part);
                 let fed = self.fed[part.turn % 2].piece(sequence, part.cols.clone());
                 let inner = self.inner.piece(held, part.cols.clone());
                 for_spans!(simd, part.cols.len(), |span| {
@@ -334,8 +337,9 @@ impl Stepper<'_> {
         };
         if let Some(keep) = self.masks.keep_hidden {
             for (local, row) in rows.clone().enumerate() {
-                let (keep, old, new) =
-                    (&keep.row(row)[cols.clone()], hidden.row(local), output.row(local));
+                let keep = &keep.row(row)[cols.clone()];
+                let old = hidden.row(local);
+                let new = output.row(local);
                 vectorized!(|simd| for_spans!(simd, cols.len(), |span| {
                     let mixed = mix(simd, span.load(keep), span.load(old), span.load(new));
                     span.store(new, flush(simd, mixed))

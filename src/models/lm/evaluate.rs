@@ -12,6 +12,16 @@ use crate::{Error, Loss, PackedSequence, Result, State, Tape, Tensor, Var};
 const BLOCK: usize = 2048;
 const END: u32 = Vocabulary::END;
 
+/// One token of a text, as [`LanguageModel::evaluate_with`] meets it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct ScoredToken {
+    /// Its id in the model's vocabulary.
+    pub id: u32,
+    /// The natural logarithm of its probability, given what came before.
+    pub log_probability: f32,
+}
+
 impl LanguageModel {
     /// The cross-entropy with dropout off. A stream's `state` moves on.
     pub(super) fn losses(
@@ -21,8 +31,8 @@ impl LanguageModel {
         state: &mut Option<State<Var>>,
         total: Loss,
     ) -> Result<Tensor> {
-        let mut tape = Tape::inference();
-        let encoded = self.encode(&mut tape, inputs, state.as_ref())?;
+        let tape = Tape::inference();
+        let encoded = self.encode(&tape, inputs, state.as_ref())?;
         *state = (self.config.context == Context::Stream).then(|| encoded.state().detach());
         Ok(tape
             .linear_cross_entropy(self.output_layer(), encoded.output(), targets, total)?
@@ -35,18 +45,19 @@ impl LanguageModel {
     /// # Errors
     /// If the text cannot be read, or has no lines.
     pub fn evaluate(&self, text: TextReader) -> Result<Likelihood> {
-        self.evaluate_with(text, |_, _| Ok::<_, Error>(()))
+        self.evaluate_with(text, |_| Ok::<_, Error>(()))
     }
 
-    /// As [`Self::evaluate`], calling `each` with every token's id and log-probability in turn. An
-    /// `<eos>` ends each line.
+    /// As [`Self::evaluate`], calling `each` with every token in turn. An `<eos>` ends each line.
     pub fn evaluate_with<E: From<Error>>(
         &self,
         mut text: TextReader,
-        mut each: impl FnMut(u32, f32) -> Result<(), E>,
+        mut each: impl FnMut(ScoredToken) -> Result<(), E>,
     ) -> Result<Likelihood, E> {
-        let (stream, mut ids, mut state, mut total) =
-            (self.config.context == Context::Stream, vec![END], None, Likelihood::default());
+        let stream = self.config.context == Context::Stream;
+        let mut ids = vec![END];
+        let mut state = None;
+        let mut total = Likelihood::default();
         loop {
             let piece = if stream {
                 text.piece()?.map(|piece| (piece.text, piece.ends_line))
@@ -60,7 +71,7 @@ impl LanguageModel {
             if ids.len() > BLOCK || piece.is_none() {
                 for (&id, loss) in ids[1..].iter().zip(self.token_losses(&ids, &mut state)?) {
                     total.add(1, loss.into());
-                    each(id, -loss)?;
+                    each(ScoredToken { id, log_probability: -loss })?;
                 }
                 ids.drain(..ids.len() - 1);
             }
@@ -76,7 +87,9 @@ impl LanguageModel {
 
     /// The loss of each of `ids` after the first.
     fn token_losses(&self, ids: &[u32], state: &mut Option<State<Var>>) -> Result<Vec<f32>> {
-        let (inputs, targets, mut all) = (&ids[..ids.len() - 1], &ids[1..], Vec::new());
+        let inputs = &ids[..ids.len() - 1];
+        let targets = &ids[1..];
+        let mut all = Vec::new();
         let batches: Vec<[Vec<&[u32]>; 2]> = match self.config.context {
             Context::Stream => inputs
                 .chunks(BLOCK)
@@ -89,8 +102,8 @@ impl LanguageModel {
             ]],
         };
         for [inputs, targets] in batches {
-            let (inputs, targets) =
-                (PackedSequence::from_slices(inputs)?, PackedSequence::from_slices(targets)?);
+            let inputs = PackedSequence::from_slices(inputs)?;
+            let targets = PackedSequence::from_slices(targets)?;
             let losses = Ragged::new(
                 self.losses(&inputs, &targets, state, Loss::PerToken)?,
                 targets.arrangement().clone(),

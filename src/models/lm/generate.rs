@@ -80,12 +80,9 @@ impl LanguageModel {
             if let Some(start) = line_start.filter(|_| self.config.context == Context::Sentences) {
                 (read, state) = (read + start, None);
             }
-            let mut tape = Tape::inference();
-            let encoded = self.encode(
-                &mut tape,
-                &PackedSequence::from_slices([&ids[read..]])?,
-                state.as_ref(),
-            )?;
+            let tape = Tape::inference();
+            let encoded =
+                self.encode(&tape, &PackedSequence::from_slices([&ids[read..]])?, state.as_ref())?;
             let logits = tape.linear(self.output_layer(), encoded.last())?;
             (read, state) = (ids.len(), Some(encoded.state().detach()));
             ids.push(sampling.draw(logits.value().values()?, rng));

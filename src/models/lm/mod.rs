@@ -3,10 +3,13 @@
 mod config;
 mod evaluate;
 mod generate;
+mod preset;
 mod training;
 
 pub use config::{Context, LmConfig, LmRecipe};
+pub use evaluate::ScoredToken;
 pub use generate::Sampling;
+pub use preset::LmPreset;
 
 use std::path::Path;
 
@@ -27,14 +30,14 @@ use crate::{
 /// Its parameters are `embedding.weight`, `rnn.*`, `decoder.weight` and `decoder.bias`.
 ///
 /// ```
-/// use packrnn::models::{LanguageModel, LmConfig, Run, Sampling};
+/// use packrnn::models::{LanguageModel, LmPreset, Run, Sampling};
 /// use packrnn::{Rng, text::{CorpusBuilder, VocabularyConfig}};
 ///
 /// let mut builder = CorpusBuilder::learning(VocabularyConfig::default());
 /// (0..2000).try_for_each(|_| builder.push_line("one two three"))?;
-/// let (corpus, (config, recipe), mut rng) = (builder.finish()?, LmConfig::preset("tiny")?, Rng::new(1));
-/// let mut model = LanguageModel::new(config, corpus.vocabulary(), &mut rng)?;
-/// model.train(&corpus, None, &recipe, Run::in_memory())?;
+/// let (corpus, mut rng) = (builder.finish()?, Rng::new(1));
+/// let mut model = LanguageModel::new(LmPreset::Tiny.config(), corpus.vocabulary(), &mut rng)?;
+/// model.train(&corpus, None, &LmPreset::Tiny.recipe(), Run::in_memory())?;
 /// assert_eq!(model.generate("one", 2, Sampling::greedy(), &mut rng)?, "one two three");
 /// # Ok::<(), packrnn::Error>(())
 /// ```
@@ -59,11 +62,16 @@ crate::impl_module!(Decoder { weight, bias });
 impl Module for LanguageModel {
     fn params(&self) -> Vec<(String, &Param)> {
         let tied = self.config.tied.then(|| ("decoder.weight".to_owned(), self.embedding.weight()));
-        crate::impl_module!(@walk params, embedding = &self.embedding, rnn = &self.rnn, decoder = &self.decoder).chain(tied).collect()
+        let Self { embedding, rnn, decoder, .. } = self;
+        crate::impl_module!(@walk params, embedding = embedding, rnn = rnn, decoder = decoder)
+            .chain(tied)
+            .collect()
     }
 
     fn params_mut(&mut self) -> Vec<(String, &mut Param)> {
-        crate::impl_module!(@walk params_mut, embedding = &mut self.embedding, rnn = &mut self.rnn, decoder = &mut self.decoder).collect()
+        let Self { embedding, rnn, decoder, .. } = self;
+        crate::impl_module!(@walk params_mut, embedding = embedding, rnn = rnn, decoder = decoder)
+            .collect()
     }
 }
 
@@ -73,18 +81,19 @@ impl LmConfig {
     }
 
     fn layers(&self, vocabulary: &Vocabulary) -> Result<(EmbeddingConfig, RnnConfig)> {
-        check_range("layers", self.layers, MAX_LAYERS)?;
+        check_range("num_layers", self.num_layers, MAX_LAYERS)?;
         check_probability("input_dropout", self.input_dropout)?;
         check_probability("output_dropout", self.output_dropout)?;
-        let mut sizes = vec![self.hidden_size; self.layers];
-        sizes[self.layers - 1] = self.output_size();
+        let mut sizes = vec![self.hidden_size; self.num_layers];
+        sizes[self.num_layers - 1] = self.output_size();
         let rnn = Rnn::builder(self.cell, self.embedding_size, 0)
             .hidden_sizes(&sizes)
             .weight_dropout(self.weight_dropout)
             .state_dropout(self.state_dropout)
-            .zoneout(self.zoneout, if self.cell == crate::Cell::Lstm { self.zoneout } else { 0.0 });
+            .zoneout(self.zoneout)
+            .cell_zoneout(if self.cell == crate::Cell::Lstm { self.zoneout } else { 0.0 });
         let rnn = if self.locked_dropout {
-            rnn.locked_dropout(0.0, self.hidden_dropout, 0.0)
+            rnn.locked_hidden_dropout(self.hidden_dropout)
         } else {
             rnn.dropout(self.hidden_dropout)
         };
@@ -108,8 +117,8 @@ impl LanguageModel {
         let (rnn, mut embedding) = (rnn.build(rng)?, embedding.build(rng)?);
         redraw(&mut embedding, 0.1, rng)?;
         let weight = (!config.tied).then(|| Param::uniform(&shape, 0.1, rng)).transpose()?;
-        let (decoder, range) =
-            (Decoder { weight, bias: Param::new(Tensor::zeros(&shape[..1])?) }, config.init_range);
+        let decoder = Decoder { weight, bias: Param::new(Tensor::zeros(&shape[..1])?) };
+        let range = config.init_range;
         let mut model = Self { config, vocabulary: vocabulary.clone(), embedding, rnn, decoder };
         range.map_or(Ok(()), |range| redraw(&mut model, range, rng))?;
         Ok(model)
@@ -155,7 +164,7 @@ impl LanguageModel {
 
     fn drop_out(
         &self,
-        tape: &mut Tape,
+        tape: &Tape,
         x: &PackedSequence<Var>,
         p: f32,
     ) -> Result<PackedSequence<Var>> {
@@ -165,7 +174,7 @@ impl LanguageModel {
     /// The recurrent layers' output, before its dropout.
     fn encode(
         &self,
-        tape: &mut Tape,
+        tape: &Tape,
         ids: &PackedSequence<impl Ids>,
         state: Option<&State<Var>>,
     ) -> Result<RnnOutput<Packing, Var>> {
@@ -185,8 +194,8 @@ impl Stored for LanguageModel {
     }
 
     fn assemble(config: LmConfig, vocabularies: &[Vocabulary], weights: &Weights) -> Result<Self> {
-        let (vocabulary, shape) =
-            (vocabularies[0].clone(), [vocabularies[0].size(), config.output_size()]);
+        let vocabulary = vocabularies[0].clone();
+        let shape = [vocabularies[0].size(), config.output_size()];
         let (embedding, rnn) = config.layers(&vocabulary)?;
         check_matrix(weights, "embedding.weight", [shape[0], config.embedding_size])?;
         let embedding = embedding.build_from(Tensor::zeros(&[shape[0], config.embedding_size])?)?;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Context, LanguageModel, LmRecipe};
 use crate::error::{check_non_negative, ensure};
-use crate::models::trainer::{self, Pass, Task};
+use crate::models::trainer::{self, Pass, Task, Validation};
 use crate::models::{Likelihood, MAX_BATCH, MAX_LENGTH, Run, Summary, check_range};
 use crate::text::{Batching, Corpus};
 use crate::train::Cluster;
@@ -36,10 +36,8 @@ impl LanguageModel {
         check_non_negative("activation_penalty", recipe.activation_penalty)?;
         check_non_negative("temporal_penalty", recipe.temporal_penalty)?;
         let text = |name, corpus| Text::new(name, corpus, self, recipe.batch_size);
-        let (train, valid) = (
-            text("the training text", corpus)?,
-            valid.map(|valid| text("the validation text", valid)).transpose()?,
-        );
+        let train = text("the training text", corpus)?;
+        let valid = valid.map(|valid| text("the validation text", valid)).transpose()?;
         let streams = crate::kernels::parallel::part(
             recipe.batch_size,
             1,
@@ -77,9 +75,9 @@ impl<'a> Text<'a> {
             "another",
         )?;
         ensure(corpus.lines().any(|line| !line.is_empty()), name, "some words", "none")?;
-        let (context, edge) = (model.config.context, |stream: usize| {
-            (corpus.tokens() as u128 * stream as u128 / streams as u128) as usize
-        });
+        let context = model.config.context;
+        let edge =
+            |stream: usize| (corpus.tokens() as u128 * stream as u128 / streams as u128) as usize;
         let spans: Vec<_> = match context {
             Context::Stream => {
                 (0..streams).map(|stream| edge(stream)..edge(stream + 1) + 1).collect()
@@ -105,8 +103,9 @@ impl<'a> Text<'a> {
 
     /// Covers the streams with windows, whose lengths and factors on the rate `next` gives.
     fn windows(&self, mut next: impl FnMut() -> (usize, f32)) -> Vec<Batch> {
-        let (longest, mut start, mut batches) =
-            (self.lengths().into_iter().max().unwrap_or(0), 0, Vec::new());
+        let longest = self.lengths().into_iter().max().unwrap_or(0);
+        let mut start = 0;
+        let mut batches = Vec::new();
         while start < longest {
             let (len, factor) = next();
             batches.push(Batch::Window(start..start + len, factor));
@@ -169,7 +168,8 @@ impl Task for LmTask<'_> {
 
     fn settings(&self) -> Value {
         let valid = self.valid.as_ref().map(|valid| valid.corpus.fingerprint());
-        json!({ "recipe": self.recipe, "the training text": self.train.corpus.fingerprint(), "the validation text": valid })
+        let train = self.train.corpus.fingerprint();
+        json!({ "recipe": self.recipe, "training_text": train, "validation_text": valid })
     }
 
     fn plan(&self, rng: &mut Rng) -> Result<Vec<Batch>> {
@@ -191,7 +191,7 @@ impl Task for LmTask<'_> {
 
     fn forward(
         &mut self,
-        tape: &mut Tape,
+        tape: &Tape,
         model: &LanguageModel,
         batch: &Batch,
         cluster: &Cluster,
@@ -216,7 +216,7 @@ impl Task for LmTask<'_> {
             tape.linear_cross_entropy(model.output_layer(), &dropped, &targets, Loss::Sum)?;
         let (loss, width) = (objective.item()?, model.config.output_size() as f32);
         // Each penalty is a mean, so it counts once for each token of the summed loss.
-        let mut penalise = |tape: &mut Tape, squares: Var, weight: f32| {
+        let mut penalise = |tape: &Tape, squares: Var, weight: f32| {
             let penalty = tape.mul(&squares, &(weight / width))?;
             tape.add(&objective, &penalty).map(|sum| objective = sum)
         };
@@ -225,8 +225,8 @@ impl Task for LmTask<'_> {
             penalise(tape, squares, self.recipe.activation_penalty)?;
         }
         if self.recipe.temporal_penalty > 0.0 {
-            let (later, earlier) =
-                (tape.trim(encoded.output(), 1, 0)?, tape.trim(encoded.output(), 0, 1)?);
+            let later = tape.trim(encoded.output(), 1, 0)?;
+            let earlier = tape.trim(encoded.output(), 0, 1)?;
             let squares = tape.squared_error(&later, &earlier, Loss::PerSequence)?;
             let tokens_per_change =
                 targets.lengths().iter().map(|&len| len as f32 / (len.max(2) - 1) as f32);
@@ -236,12 +236,9 @@ impl Task for LmTask<'_> {
         Ok(Pass { objective, loss, tokens: targets.tokens(), rate_factor })
     }
 
-    fn validates(&self) -> bool {
-        self.valid.is_some()
-    }
-
-    fn validate(&self, model: &LanguageModel) -> Result<Option<(f64, Option<f64>)>> {
-        self.valid.as_ref().map(|valid| Ok((valid.likelihood(model)?.loss(), None))).transpose()
+    fn validator(&self) -> Option<impl Fn(&LanguageModel) -> Result<Validation>> {
+        let valid = self.valid.as_ref()?;
+        Some(|model: &_| Ok(Validation { loss: valid.likelihood(model)?.loss(), bleu: None }))
     }
 
     fn carried(&self) -> Weights {

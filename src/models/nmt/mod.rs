@@ -27,6 +27,7 @@ type Sentences = PackedSequence<Array1<u32>>;
 
 /// A translator's sizes and dropout.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct NmtConfig {
     /// The kind of recurrent layer.
@@ -36,15 +37,15 @@ pub struct NmtConfig {
     /// The width of the decoder, an even number. Each direction of the encoder has half of it.
     pub hidden_size: usize,
     /// The layers of the encoder, and of the decoder.
-    pub layers: usize,
+    pub num_layers: usize,
     /// The kind of attention.
     pub attention: Score,
     /// Dropout on the embeddings, between layers, and on the decoder's attentional output.
     pub dropout: f32,
     /// Masked dropout of whole words, on both sides.
     pub word_dropout: f32,
-    /// Every weight starts evenly within ± this.
-    pub init_range: f32,
+    /// Every weight starts evenly within ± this. Without it, each layer starts as in PyTorch.
+    pub init_range: Option<f32>,
 }
 
 /// One LSTM layer of 512 on embeddings of 256, general attention, and dropout 0.3.
@@ -54,11 +55,11 @@ impl Default for NmtConfig {
             cell: Cell::Lstm,
             embedding_size: 256,
             hidden_size: 512,
-            layers: 1,
+            num_layers: 1,
             attention: Score::General,
             dropout: 0.3,
             word_dropout: 0.0,
-            init_range: 0.1,
+            init_range: Some(0.1),
         }
     }
 }
@@ -75,13 +76,22 @@ impl NmtConfig {
         check_probability("dropout", self.dropout)?;
         let encoder = Rnn::builder(cell, embedding_size, hidden_size / 2).bidirectional(true);
         let decoder = Rnn::builder(cell, embedding_size.saturating_add(hidden_size), hidden_size);
-        Ok([encoder, decoder].map(|rnn| rnn.num_layers(self.layers).dropout(self.dropout)))
+        Ok([encoder, decoder].map(|rnn| rnn.num_layers(self.num_layers).dropout(self.dropout)))
     }
 }
 
 /// A bidirectional encoder, and a decoder that attends to it and is fed its own last output.
 ///
 /// Its parameters are under `source`, `target`, `encoder`, `decoder`, `attention`, `combine` and `output`.
+///
+/// ```no_run
+/// use packrnn::models::{TranslateOptions, Translator};
+///
+/// let model = Translator::load("nmt-model")?;
+/// let translations = model.translate(&["zwei hundert"], &TranslateOptions::default())?;
+/// println!("{}", translations[0][0].text);
+/// # Ok::<(), packrnn::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Translator {
     config: NmtConfig,
@@ -105,7 +115,7 @@ struct Decoding {
 }
 
 impl Decoding {
-    fn select(&self, tape: &mut Tape, rows: &[usize]) -> Result<Self> {
+    fn select(&self, tape: &Tape, rows: &[usize]) -> Result<Self> {
         let state = self.state.try_map(|part| tape.select_rows(part, rows))?;
         Ok(Self {
             memory: self.memory.select(rows)?,
@@ -126,13 +136,13 @@ impl Translator {
         target: &Vocabulary,
         rng: &mut Rng,
     ) -> Result<Self> {
-        let ([encoder, decoder], hidden, range) =
-            (config.networks()?, config.hidden_size, config.init_range);
+        let [encoder, decoder] = config.networks()?;
+        let hidden = config.hidden_size;
+        let range = config.init_range;
         check_size(
             "the embeddings and the output layer",
             &[source.size().max(target.size()), config.embedding_size.max(hidden)],
         )?;
-
         let mut model = Self {
             decoder: decoder.build(rng)?,
             encoder: encoder.build(rng)?,
@@ -144,7 +154,8 @@ impl Translator {
             vocabularies: [source.clone(), target.clone()],
             config,
         };
-        redraw(&mut model, range, rng).map(|()| model)
+        range.map_or(Ok(()), |range| redraw(&mut model, range, rng))?;
+        Ok(model)
     }
 
     /// Opens a model folder.
@@ -168,19 +179,29 @@ impl Translator {
         &self.config
     }
 
-    /// The source's tokens and the target's.
-    pub fn vocabularies(&self) -> &[Vocabulary; 2] {
-        &self.vocabularies
+    /// The source's tokens.
+    pub fn source_vocabulary(&self) -> &Vocabulary {
+        &self.vocabularies[0]
     }
 
-    /// The source's embedding and the target's, to fill with [word vectors](crate::text::WordVectors) or to freeze.
-    pub fn embeddings_mut(&mut self) -> [&mut Embedding; 2] {
-        [&mut self.source, &mut self.target]
+    /// The target's tokens.
+    pub fn target_vocabulary(&self) -> &Vocabulary {
+        &self.vocabularies[1]
+    }
+
+    /// The source's embedding, to fill with [word vectors](crate::text::WordVectors) or to freeze.
+    pub fn source_embedding_mut(&mut self) -> &mut Embedding {
+        &mut self.source
+    }
+
+    /// The target's embedding, to fill with [word vectors](crate::text::WordVectors) or to freeze.
+    pub fn target_embedding_mut(&mut self) -> &mut Embedding {
+        &mut self.target
     }
 
     fn embed(
         &self,
-        tape: &mut Tape,
+        tape: &Tape,
         embedding: &Embedding,
         ids: &Sentences,
     ) -> Result<PackedSequence<Var>> {
@@ -188,7 +209,7 @@ impl Translator {
         tape.dropout(&embedded, self.config.dropout)
     }
 
-    fn encode(&self, tape: &mut Tape, sources: &Sentences) -> Result<Decoding> {
+    fn encode(&self, tape: &Tape, sources: &Sentences) -> Result<Decoding> {
         let embedded = self.embed(tape, &self.source, sources)?;
         let encoded = tape.rnn(&self.encoder, &embedded, None)?;
         let feed = Tensor::zeros(&[sources.lengths().len(), self.config.hidden_size])?.into();
@@ -200,22 +221,22 @@ impl Translator {
     }
 
     /// Moves the decoder on by one embedded token. Its new `feed` predicts the next.
-    fn step(&self, tape: &mut Tape, decoding: &mut Decoding, embedded: &Var) -> Result<Attended> {
-        let input = tape.concatenate(&[embedded, &decoding.feed], 1)?;
+    fn step(&self, tape: &Tape, decoding: &mut Decoding, embedded: &Var) -> Result<Attended> {
+        let input = tape.concatenate([embedded, &decoding.feed], 1)?;
         let stepped = tape.rnn_step(&self.decoder, &input, Some(&decoding.state))?;
         let attended = tape.attend(&self.attention, &decoding.memory, stepped.output())?;
-        let both = tape.concatenate(&[attended.context(), stepped.output()], 1)?;
+        let both = tape.concatenate([attended.context(), stepped.output()], 1)?;
         let combined = tape.linear(&self.combine, &both)?;
         let combined = tape.tanh(&combined)?;
-        (decoding.state, decoding.feed) =
-            (stepped.state().clone(), tape.dropout(&combined, self.config.dropout)?);
+        decoding.state = stepped.state().clone();
+        decoding.feed = tape.dropout(&combined, self.config.dropout)?;
         Ok(attended)
     }
 
     /// The cross-entropy of `targets`, which start and end with `<eos>`.
     fn loss(
         &self,
-        tape: &mut Tape,
+        tape: &Tape,
         sources: &Sentences,
         targets: &Sentences,
         options: CrossEntropy,
@@ -250,7 +271,8 @@ impl Stored for Translator {
     }
 
     fn assemble(config: NmtConfig, vocabularies: &[Vocabulary], weights: &Weights) -> Result<Self> {
-        let ([encoder, decoder], hidden) = (config.networks()?, config.hidden_size);
+        let [encoder, decoder] = config.networks()?;
+        let hidden = config.hidden_size;
         let embedding = |name: &str, side: &Vocabulary| {
             let shape = [side.size(), config.embedding_size];
             check_matrix(weights, name, shape)?;

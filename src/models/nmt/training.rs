@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Sentences, TranslateOptions, Translator};
 use crate::error::{check_probability, ensure};
-use crate::models::trainer::{self, Pass, Task};
+use crate::models::trainer::{self, Pass, Task, Validation};
 use crate::models::{Likelihood, MAX_LENGTH, Recipe, Run, Search, Summary, check_range};
 use crate::text::{Batching, Bleu, ParallelCorpus};
 use crate::train::Cluster;
@@ -17,7 +17,8 @@ use crate::{CrossEntropy, Loss, PackedSequence, Result, Rng, Tape};
 const VALIDATION_TOKENS: usize = 2048;
 
 /// How a translator is trained.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct NmtRecipe {
     /// The optimiser and its schedule.
@@ -27,7 +28,7 @@ pub struct NmtRecipe {
     /// The share of each target that is spread over all tokens.
     pub label_smoothing: f32,
     /// Training pairs with more tokens than this on a side are skipped, as are those with an empty side.
-    pub max_length: usize,
+    pub skip_longer_than: usize,
 }
 
 /// The default [`Recipe`], bucketed batches of 64, smoothing of 0.1, and sides of up to 200 tokens.
@@ -37,7 +38,7 @@ impl Default for NmtRecipe {
             optimization: Recipe::default(),
             batching: Batching::sequences(64).bucketed(100),
             label_smoothing: 0.1,
-            max_length: 200,
+            skip_longer_than: 200,
         }
     }
 }
@@ -55,13 +56,17 @@ impl Translator {
         recipe: &NmtRecipe,
         mut run: Run,
     ) -> Result<Summary> {
-        check_range("max_length", recipe.max_length, MAX_LENGTH)?;
+        check_range("skip_longer_than", recipe.skip_longer_than, MAX_LENGTH)?;
         check_probability("label_smoothing", recipe.label_smoothing)?;
         let mut pairs = |name, corpus, most| Pairs::new(name, corpus, self, most, &mut run);
-        let train = pairs("training", corpus, recipe.max_length)?;
+        let train = pairs("training", corpus, recipe.skip_longer_than)?;
         let valid = valid
             .map(|valid| {
-                pairs("validation", valid, recipe.max_length.max(super::translate::MAX_SOURCE))
+                pairs(
+                    "validation",
+                    valid,
+                    recipe.skip_longer_than.max(super::translate::MAX_SOURCE),
+                )
             })
             .transpose()?;
         trainer::train(self, NmtTask { train, valid, recipe }, &recipe.optimization, run)
@@ -132,13 +137,14 @@ impl<'a> Pairs<'a> {
     }
 
     /// The loss, and the BLEU of greedy decoding against the references as the vocabulary spells them.
-    fn validate(&self, model: &Translator) -> Result<(f64, Option<f64>)> {
-        let (mut total, mut bleu, vocabulary) =
-            (Likelihood::default(), Bleu::new(), &model.vocabularies[1]);
+    fn validate(&self, model: &Translator) -> Result<Validation> {
+        let mut total = Likelihood::default();
+        let mut bleu = Bleu::new();
+        let vocabulary = &model.vocabularies[1];
         let greedy = TranslateOptions { search: Search::beam(1), ..TranslateOptions::default() };
         for pairs in Batching::tokens(VALIDATION_TOKENS).bucketed(100).in_order(&self.lengths())? {
             let [sources, targets] = self.pack(&pairs)?;
-            let loss = model.loss(&mut Tape::inference(), &sources, &targets, Loss::Sum.into())?;
+            let loss = model.loss(&Tape::inference(), &sources, &targets, Loss::Sum.into())?;
             total.add(targets.tokens() - pairs.len(), loss.item()?.into());
             if !total.loss().is_finite() {
                 break;
@@ -154,7 +160,7 @@ impl<'a> Pairs<'a> {
                 );
             }
         }
-        Ok((total.loss(), Some(bleu.score())))
+        Ok(Validation { loss: total.loss(), bleu: Some(bleu.score()) })
     }
 }
 
@@ -170,7 +176,8 @@ impl Task for NmtTask<'_> {
 
     fn settings(&self) -> Value {
         let valid = self.valid.as_ref().map(Pairs::fingerprint);
-        json!({ "recipe": self.recipe, "the training text": self.train.fingerprint(), "the validation text": valid })
+        let train = self.train.fingerprint();
+        json!({ "recipe": self.recipe, "training_text": train, "validation_text": valid })
     }
 
     fn plan(&self, rng: &mut Rng) -> Result<Vec<Vec<usize>>> {
@@ -179,7 +186,7 @@ impl Task for NmtTask<'_> {
 
     fn forward(
         &mut self,
-        tape: &mut Tape,
+        tape: &Tape,
         model: &Translator,
         batch: &Vec<usize>,
         cluster: &Cluster,
@@ -202,11 +209,8 @@ impl Task for NmtTask<'_> {
         })
     }
 
-    fn validates(&self) -> bool {
-        self.valid.is_some()
-    }
-
-    fn validate(&self, model: &Translator) -> Result<Option<(f64, Option<f64>)>> {
-        self.valid.as_ref().map(|valid| valid.validate(model)).transpose()
+    fn validator(&self) -> Option<impl Fn(&Translator) -> Result<Validation>> {
+        let valid = self.valid.as_ref()?;
+        Some(|model: &_| valid.validate(model))
     }
 }

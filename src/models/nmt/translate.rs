@@ -4,7 +4,7 @@ use ndarray::Array2;
 
 use super::{Sentences, Translator};
 use crate::error::ensure;
-use crate::models::{Hypothesis, Search};
+use crate::models::{Hypothesis, Likelihood, Search};
 use crate::text::{Batching, Unit, Vocabulary};
 use crate::{Loss, PackedSequence, Result, Tape};
 
@@ -100,17 +100,17 @@ impl Translator {
         sources: &Sentences,
         options: &TranslateOptions,
     ) -> Result<Vec<Vec<Found>>> {
-        let mut tape = Tape::inference();
-        let (mut decoding, mut weights) = (self.encode(&mut tape, sources)?, Vec::new());
+        let tape = Tape::inference();
+        let (mut decoding, mut weights) = (self.encode(&tape, sources)?, Vec::new());
         let max_lengths: Vec<_> = sources
             .lengths()
             .iter()
             .map(|len| options.max_length.unwrap_or(2 * len + 20))
             .collect();
         let found = options.search.run(&max_lengths, END, END, |parents, tokens| {
-            decoding = decoding.select(&mut tape, parents)?;
+            decoding = decoding.select(&tape, parents)?;
             let embedded = tape.embed(&self.target, tokens)?;
-            weights.push(self.step(&mut tape, &mut decoding, &embedded)?.weights().value());
+            weights.push(self.step(&tape, &mut decoding, &embedded)?.weights().value());
             let logits = tape.linear(&self.output, &decoding.feed)?;
             Ok(tape.log_softmax(&logits, 1)?.value().clone())
         })?;
@@ -138,8 +138,8 @@ impl Translator {
         (hypothesis, attention): Found,
         options: &TranslateOptions,
     ) -> Result<Translation> {
-        let (vocabulary, Hypothesis { tokens, log_probability, score, .. }) =
-            (&self.vocabularies[1], hypothesis);
+        let vocabulary = &self.vocabularies[1];
+        let Hypothesis { tokens, log_probability, score, .. } = hypothesis;
         let word = |(&id, weights): (&u32, ndarray::ArrayView1<f32>)| {
             let focus = (0..weights.len()).max_by(|&a, &b| weights[a].total_cmp(&weights[b]));
             let copied = focus
@@ -153,23 +153,25 @@ impl Translator {
         } else {
             vocabulary.join(target.iter().map(String::as_str))
         };
-        let (truncated, source) =
-            (source.len() > attention.ncols(), source[..attention.ncols()].to_vec());
+        let truncated = source.len() > attention.ncols();
+        let source = source[..attention.ncols()].to_vec();
         Ok(Translation { text, log_probability, score, source, target, attention, truncated })
     }
 
-    /// The log-probability of each pair's target, with its `<eos>`, given its source.
+    /// The likelihood of each pair's target, with its `<eos>`, given its source.
     ///
     /// # Errors
     /// If a side has more than 1,024 tokens.
-    pub fn score(&self, pairs: &[[impl AsRef<str>; 2]]) -> Result<Vec<f32>> {
+    pub fn score(&self, pairs: &[[impl AsRef<str>; 2]]) -> Result<Vec<Likelihood>> {
         let encode = |side: usize| {
             pairs
                 .iter()
                 .map(|pair| self.vocabularies[side].encode(pair[side].as_ref()))
                 .collect::<Result<Vec<_>>>()
         };
-        let (sources, targets, mut scores) = (encode(0)?, encode(1)?, vec![0.0; pairs.len()]);
+        let sources = encode(0)?;
+        let targets = encode(1)?;
+        let mut scores = vec![Likelihood::default(); pairs.len()];
         let lengths: Vec<_> = sources
             .iter()
             .zip(&targets)
@@ -189,7 +191,7 @@ impl Translator {
                 batch.iter().map(|&pair| [&[END], &targets[pair][..], &[END]].concat()),
             )?;
             let losses = self.loss(
-                &mut Tape::inference(),
+                &Tape::inference(),
                 &own_sources,
                 &own_targets,
                 Loss::PerSequence.into(),
@@ -197,7 +199,7 @@ impl Translator {
             batch
                 .iter()
                 .zip(losses.value().values()?)
-                .for_each(|(&pair, loss)| scores[pair] = -loss);
+                .for_each(|(&pair, &loss)| scores[pair].add(targets[pair].len() + 1, loss.into()));
         }
         Ok(scores)
     }

@@ -1,7 +1,5 @@
 //! A run's state, saved and restored.
 
-use std::collections::BTreeSet;
-
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -10,6 +8,8 @@ use crate::models::stored::Stored;
 use crate::train::WeightAverage;
 use crate::train::folder::{self, Content, TRAINING_STATE, TRAINING_TENSORS};
 use crate::{Error, Module, Result, Tensor, Weights};
+
+const KIND: &str = "run";
 
 /// How far a run has come. The batches and masks follow from this and the seed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -59,7 +59,7 @@ impl<T: Task> Trainer<'_, '_, T> {
         let mut files = self.model.files(published)?;
         files.extend([
             (TRAINING_TENSORS, Content::Weights(tensors)),
-            (TRAINING_STATE, Content::versioned(&state)?),
+            (TRAINING_STATE, Content::versioned(KIND, &state)?),
         ]);
         folder.commit(&files)
     }
@@ -80,8 +80,8 @@ impl<T: Task> Trainer<'_, '_, T> {
     /// Goes on from the folder's checkpoint, if there is one and that is wanted.
     pub(super) fn restore(&mut self) -> Result<()> {
         let Some(path) = self.run.path.clone().filter(|_| self.run.resume) else { return Ok(()) };
-        let (cluster, saved) =
-            (self.run.cluster, self.run.folder.is_some() && folder::has(&path, TRAINING_STATE));
+        let cluster = self.run.cluster;
+        let saved = self.run.folder.is_some() && folder::has(&path, TRAINING_STATE);
         if cluster.broadcast(vec![u8::from(saved)]) == [0] {
             self.run
                 .note(format!("{} has no checkpoint yet, so this is a new run.", path.display()));
@@ -95,7 +95,7 @@ impl<T: Task> Trainer<'_, '_, T> {
             }))
         };
         let state: TrainingState =
-            folder::parse_versioned(&path.join(TRAINING_STATE), &read(TRAINING_STATE)?)?;
+            folder::parse_versioned(KIND, &path.join(TRAINING_STATE), &read(TRAINING_STATE)?)?;
         let mut changes = Vec::new();
         list_changes("", &state.settings, &self.settings, &mut changes);
         if !changes.is_empty() {
@@ -125,12 +125,13 @@ impl<T: Task> Trainer<'_, '_, T> {
     }
 }
 
-/// Names each setting that differs, with both values.
+/// Names each saved setting that differs now, with both values. Those that say when to stop may.
 fn list_changes(name: &str, saved: &Value, now: &Value, changes: &mut Vec<String>) {
     match (saved, now) {
-        (Value::Object(old), Value::Object(new)) => {
-            let keys: BTreeSet<_> = old.keys().chain(new.keys()).collect();
-            keys.into_iter().for_each(|key| list_changes(key, &saved[key], &now[key], changes));
+        (Value::Object(old), Value::Object(_)) => {
+            let fixed =
+                old.keys().filter(|key| !["epochs", "steps", "patience"].contains(&key.as_str()));
+            fixed.for_each(|key| list_changes(key, &saved[key], &now[key], changes));
         }
         _ if saved != now => changes.push(format!("{name} is {now}, and was {saved}")),
         _ => {}

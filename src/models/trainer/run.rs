@@ -99,7 +99,7 @@ pub struct Summary {
 }
 
 /// What to do with a folder that holds a model.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Start {
     /// Refuse it.

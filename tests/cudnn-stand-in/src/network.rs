@@ -53,7 +53,9 @@ impl Network {
             &raw mut dropout,
             at[12]
         ));
-        let (mut d, mut lengths, mut fill) = ([0i32; 5], vec![0i32; 1 << 17], 0f64);
+        let mut d = [0i32; 5];
+        let mut lengths = vec![0i32; 1 << 17];
+        let mut fill = 0f64;
         let at = d.each_mut().map(std::ptr::from_mut);
         real!(cudnnGetRNNDataDescriptor(
             data,
@@ -66,8 +68,8 @@ impl Network {
             lengths.as_mut_ptr(),
             &raw mut fill
         ));
-        let ([inputs, units, width, layers], element) =
-            ([8, 9, 10, 11].map(|index| n[index] as usize), if n[5] == HALF { 2 } else { 4 });
+        let [inputs, units, width, layers] = [8, 9, 10, 11].map(|index| n[index] as usize);
+        let element = if n[5] == HALF { 2 } else { 4 };
         let (cell, directions) = (n[1], 1 + n[3] as usize);
         let ids = 2 * [1, 1, 4, 3][cell as usize] + i32::from(width < units);
         let (mut tensors, base) = ([0usize; 2], 1usize << 40);
@@ -97,10 +99,8 @@ impl Network {
         tensors
             .into_iter()
             .for_each(|tensor| assert_eq!(real!(cudnnDestroyTensorDescriptor(tensor)), 0));
-        let (lengths, dropout) = (
-            lengths[..d[3] as usize].iter().map(|&length| length as usize).collect(),
-            *DROPOUT.lock().unwrap().get(&dropout)?,
-        );
+        let lengths = lengths[..d[3] as usize].iter().map(|&length| length as usize).collect();
+        let dropout = *DROPOUT.lock().unwrap().get(&dropout)?;
         (d[1] == PACKED).then_some(Self {
             cell,
             directions,
@@ -125,8 +125,10 @@ impl Network {
 
     /// Runs each sequence by itself. The graph must start with the weights.
     pub fn run(&self, graph: &mut Graph, given: &Ends, training: bool) -> Ends {
-        let (batch, mut rows, mut h, mut c) =
-            (self.lengths.len(), given.rows.clone(), Vec::new(), Vec::new());
+        let batch = self.lengths.len();
+        let mut rows = given.rows.clone();
+        let mut h = Vec::new();
+        let mut c = Vec::new();
         let first_rows: Vec<usize> = (0..self.lengths[0])
             .map(|step| self.lengths.iter().map(|&length| length.min(step)).sum())
             .collect();
@@ -137,8 +139,8 @@ impl Network {
                     [x * factor, factor, 0.0]
                 });
             }
-            let (inputs, mut outputs) =
-                (rows.len() / self.tokens(), vec![Vec::new(); self.tokens() * self.directions]);
+            let inputs = rows.len() / self.tokens();
+            let mut outputs = vec![Vec::new(); self.tokens() * self.directions];
             for (direction, sequence) in (0..self.directions)
                 .flat_map(|direction| (0..batch).map(move |sequence| (direction, sequence)))
             {
@@ -189,8 +191,8 @@ impl Network {
             (0..gates).map(|gate| graph.add(&terms[gate], &terms[gates + gate])).collect();
         match self.cell {
             LSTM => {
-                let ([input, forget, output], candidate) =
-                    ([0, 1, 3].map(|gate| graph.sigmoid(&sums[gate])), graph.tanh(&sums[2]));
+                let [input, forget, output] = [0, 1, 3].map(|gate| graph.sigmoid(&sums[gate]));
+                let candidate = graph.tanh(&sums[2]);
                 let (kept, new) = (graph.mul(&forget, &c), graph.mul(&input, &candidate));
                 let c = graph.add(&kept, &new);
                 let squashed = graph.tanh(&c);
@@ -207,10 +209,8 @@ impl Network {
                 let recalled = graph.mul(&reset, &terms[5]);
                 let sum = graph.add(&terms[2], &recalled);
                 let candidate = graph.tanh(&sum);
-                let (kept, new) = (
-                    graph.mul(&update, &h),
-                    graph.zip(&update, &candidate, |z, n| [(1.0 - z) * n, -n, 1.0 - z]),
-                );
+                let kept = graph.mul(&update, &h);
+                let new = graph.zip(&update, &candidate, |z, n| [(1.0 - z) * n, -n, 1.0 - z]);
                 [graph.add(&kept, &new), c]
             }
             RELU => [

@@ -1,0 +1,57 @@
+//! Gradients on their way back over a tape.
+
+use super::var::Source;
+use crate::param::Gradient;
+use crate::{Gradients, Result, RowGradient, Tensor};
+
+/// The gradients so far in a backward pass.
+pub(super) struct Flow<'a> {
+    pub slots: Vec<Option<Tensor>>,
+    pub gradients: &'a mut Gradients,
+}
+
+impl Flow<'_> {
+    /// Adds to a value's gradient. `gradient` runs only if the value wants one.
+    pub fn add(&mut self, to: Source, gradient: impl FnOnce() -> Result<Tensor>) -> Result<()> {
+        match to {
+            Source::Nowhere => Ok(()),
+            Source::Param(id) => self.gradients.add_by_id(id, Gradient::Dense(gradient()?)),
+            Source::Slot(slot) => {
+                let (earlier, d) = (self.slots[slot].take(), gradient()?);
+                self.slots[slot] =
+                    Some(earlier.map_or(Ok(d.clone()), |sum| sum.zip(&d, |a, b| a + b))?);
+                Ok(())
+            }
+        }
+    }
+
+    /// Lets `add` add to a value's gradient in place, which repays when it touches only a part.
+    pub fn add_in_place(
+        &mut self,
+        to: Source,
+        shape: &[usize],
+        add: impl FnOnce(&mut Tensor) -> Result<()>,
+    ) -> Result<()> {
+        let earlier = match to {
+            Source::Nowhere => return Ok(()),
+            Source::Param(id) => self.gradients.take_dense(id, shape)?,
+            Source::Slot(slot) => self.slots[slot].take(),
+        };
+        let mut sum = earlier.map_or_else(|| Tensor::zeros(shape), Ok)?;
+        add(&mut sum)?;
+        self.add(to, || Ok(sum))
+    }
+
+    /// Adds to some rows of a table's gradient. A parameter's stays sparse.
+    pub fn add_rows(
+        &mut self,
+        to: Source,
+        shape: &[usize],
+        rows: impl FnOnce() -> Result<RowGradient>,
+    ) -> Result<()> {
+        match to {
+            Source::Param(id) => self.gradients.add_by_id(id, Gradient::Rows(rows()?)),
+            _ => self.add_in_place(to, shape, |table| rows()?.add_to(table)),
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! The part of training that differs between the models.
+
+use serde_json::Value;
+
+use crate::models::stored::Stored;
+use crate::train::Cluster;
+use crate::{Result, Rng, Tape, Var, Weights};
+
+/// One rank's forward pass over its share of a batch.
+pub(in crate::models) struct Pass {
+    /// What is minimised, summed over the tokens.
+    pub objective: Var,
+    /// The same without penalties.
+    pub loss: f32,
+    pub tokens: usize,
+    /// A factor on this step's learning rate, the same on every rank.
+    pub rate_factor: f32,
+}
+
+pub(in crate::models) struct Validation {
+    pub loss: f64,
+    pub bleu: Option<f64>,
+}
+
+/// What the loop needs to know of a model and its data.
+pub(in crate::models) trait Task {
+    type Model: Stored + Clone;
+    type Batch;
+
+    /// Whatever must not change when a run is resumed, by name.
+    fn settings(&self) -> Value;
+
+    /// One epoch's batches.
+    fn plan(&self, rng: &mut Rng) -> Result<Vec<Self::Batch>>;
+
+    fn forward(
+        &mut self,
+        tape: &Tape,
+        model: &Self::Model,
+        batch: &Self::Batch,
+        cluster: &Cluster,
+    ) -> Result<Pass>;
+
+    /// A measure of models, if there is a validation text.
+    fn validator(&self) -> Option<impl Fn(&Self::Model) -> Result<Validation>>;
+
+    /// This rank's rows of any state that passes from batch to batch.
+    fn carried(&self) -> Weights {
+        Weights::default()
+    }
+
+    /// Takes over the [carried](Self::carried) rows of all ranks.
+    fn carry(&mut self, _: &Weights) -> Result<()> {
+        Ok(())
+    }
+}
