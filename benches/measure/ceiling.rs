@@ -17,7 +17,9 @@ pub fn flops() -> Result<f64> {
     let work = || -> Option<usize> {
         match set {
             #[cfg(target_arch = "x86_64")]
-            "avx512" => Level::new().as_avx512().map(multiply_add),
+            #[allow(unsafe_code, reason = "fearless_simd has no level for AVX-512F alone")]
+            // SAFETY: the kernels name only a set that the CPU has.
+            "avx512" | "avx512f" => Some(unsafe { multiply_add_512() }),
             #[cfg(target_arch = "x86_64")]
             "avx2" => Level::new().as_avx2().map(multiply_add),
             #[cfg(target_arch = "aarch64")]
@@ -46,4 +48,20 @@ fn multiply_add<S: Simd>(simd: S) -> usize {
         },
     );
     2 * S::f32s::LEN * SUMS * TURNS
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512f")]
+fn multiply_add_512() -> usize {
+    use std::arch::x86_64::{_mm512_fmadd_ps, _mm512_set1_ps};
+
+    let [a, b] = black_box([_mm512_set1_ps(0.001); 2]);
+    let mut sums = black_box([a; SUMS]);
+    for _ in 0..TURNS {
+        for sum in &mut sums {
+            *sum = _mm512_fmadd_ps(a, b, *sum);
+        }
+    }
+    black_box(sums);
+    2 * 16 * SUMS * TURNS
 }

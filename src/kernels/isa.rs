@@ -4,6 +4,8 @@ use std::sync::LazyLock;
 
 use fearless_simd::{Fallback, Level, Simd, SimdBase};
 
+#[cfg(target_arch = "x86_64")]
+use super::avx512::Wide;
 use crate::{Error, Result};
 
 const VARIABLE: &str = "PACKRNN_ISA";
@@ -12,7 +14,10 @@ const VARIABLE: &str = "PACKRNN_ISA";
 #[derive(Clone, Copy, Debug)]
 pub enum Isa {
     #[cfg(target_arch = "x86_64")]
-    Avx512(fearless_simd::Avx512),
+    Avx512(fearless_simd::Avx512, Wide),
+    /// The first generation of AVX-512: products use it, and the rest AVX2.
+    #[cfg(target_arch = "x86_64")]
+    Avx512F(fearless_simd::Avx2, Wide),
     #[cfg(target_arch = "x86_64")]
     Avx2(fearless_simd::Avx2),
     #[cfg(target_arch = "aarch64")]
@@ -27,7 +32,9 @@ impl Isa {
         let level = Level::new();
         let found = [
             #[cfg(target_arch = "x86_64")]
-            level.as_avx512().map(Self::Avx512),
+            level.as_avx512().zip(Wide::detect()).map(|(simd, wide)| Self::Avx512(simd, wide)),
+            #[cfg(target_arch = "x86_64")]
+            level.as_avx2().zip(Wide::detect()).map(|(simd, wide)| Self::Avx512F(simd, wide)),
             #[cfg(target_arch = "x86_64")]
             level.as_avx2().map(Self::Avx2),
             #[cfg(target_arch = "aarch64")]
@@ -61,7 +68,9 @@ impl Isa {
     pub fn name(self) -> &'static str {
         match self {
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512(_) => "avx512",
+            Self::Avx512(..) => "avx512",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512F(..) => "avx512f",
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_) => "avx2",
             #[cfg(target_arch = "aarch64")]
@@ -71,7 +80,7 @@ impl Isa {
     }
 }
 
-/// The instruction set that the kernels use: `avx512`, `avx2`, `neon` or `portable`.
+/// The instruction set that the kernels use: `avx512`, `avx512f`, `avx2`, `neon` or `portable`.
 ///
 /// It is the fastest that the CPU has, unless the environment variable `PACKRNN_ISA` names another.
 ///
@@ -100,9 +109,11 @@ macro_rules! vectorized {
     (|$simd:ident| $body:expr) => {
         match $crate::kernels::isa::Isa::active() {
             #[cfg(target_arch = "x86_64")]
-            $crate::kernels::isa::Isa::Avx512($simd) => vectorized!(@with $simd, $body),
+            $crate::kernels::isa::Isa::Avx512($simd, _) => vectorized!(@with $simd, $body),
             #[cfg(target_arch = "x86_64")]
-            $crate::kernels::isa::Isa::Avx2($simd) => vectorized!(@with $simd, $body),
+            $crate::kernels::isa::Isa::Avx512F($simd, _) | $crate::kernels::isa::Isa::Avx2($simd) => {
+                vectorized!(@with $simd, $body)
+            }
             #[cfg(target_arch = "aarch64")]
             $crate::kernels::isa::Isa::Neon($simd) => vectorized!(@with $simd, $body),
             $crate::kernels::isa::Isa::Portable($simd) => vectorized!(@with $simd, $body),

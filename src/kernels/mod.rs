@@ -6,7 +6,11 @@
 
 #[macro_use]
 mod isa;
+#[macro_use]
+mod registers;
 
+#[cfg(target_arch = "x86_64")]
+mod avx512;
 mod bf16;
 mod buffer;
 pub mod elementwise;

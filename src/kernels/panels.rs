@@ -2,7 +2,7 @@
 
 use super::bf16::{Format, pair_columns, pair_rows};
 use super::parallel::{self, even_parts};
-use super::tile::panel_width_of;
+use super::registers::Registers;
 use super::transpose::transpose;
 use super::{Buffer, Mat, MatMut, Sheet};
 
@@ -17,7 +17,7 @@ pub struct Panels {
 
 /// The columns in a panel, with the active instruction set.
 pub fn panel_width() -> usize {
-    vectorized!(|simd| panel_width_of(simd))
+    with_registers!(|registers| registers.panel_width())
 }
 
 fn lanes() -> usize {
@@ -130,16 +130,19 @@ impl Panels {
 
 /// Deals the rows of `source` out to the panels, whose parts for them are the rows of `target`.
 fn deal(mut target: MatMut, source: Mat) {
-    vectorized!(|simd| for panel in 0..target.rows() {
-        let width = panel_width_of(simd);
-        for (row, to) in target.row(panel).chunks_exact_mut(width).enumerate() {
-            let rest = &source.row(row)[panel * width..];
-            if rest.len() >= width {
-                to.copy_from_slice(&rest[..width]);
-            } else {
-                to.fill(0.0);
-                to[..rest.len()].copy_from_slice(rest);
+    with_registers!(|registers| registers.enable(
+        #[inline(always)]
+        || for panel in 0..target.rows() {
+            let width = registers.panel_width();
+            for (row, to) in target.row(panel).chunks_exact_mut(width).enumerate() {
+                let rest = &source.row(row)[panel * width..];
+                if rest.len() >= width {
+                    to.copy_from_slice(&rest[..width]);
+                } else {
+                    to.fill(0.0);
+                    to[..rest.len()].copy_from_slice(rest);
+                }
             }
         }
-    });
+    ));
 }

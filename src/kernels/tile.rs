@@ -1,13 +1,9 @@
 //! The register tile: the inner loop of every matrix product.
 
-use std::marker::PhantomData;
-
-use fearless_simd::prelude::*;
-
 use super::Mat;
-use super::bf16::{self, EmulatedPairs, Format};
-use super::isa::{Isa, Vector, lanes};
+use super::bf16::Format;
 use super::matrix::Rows;
+use super::registers::{EmulatedPairs, Registers};
 
 /// The rows of a full tile.
 pub const TILE_ROWS: usize = 6;
@@ -17,34 +13,6 @@ pub const UNROLLED: usize = 4;
 const WIDEST_PANEL: usize = 64;
 /// Floats in a cache line.
 const LINE: usize = 16;
-
-/// Vectors across a panel: 24 sums fit in the 32 registers of AVX-512 and NEON, and 12 in 16.
-const fn panel_vectors<S: Simd>() -> usize {
-    if lanes::<S>() == 16 || cfg!(target_arch = "aarch64") { 4 } else { 2 }
-}
-
-#[inline(always)]
-pub fn panel_width_of<S: Simd>(_: S) -> usize {
-    panel_vectors::<S>() * lanes::<S>()
-}
-
-/// The one operation of a tile.
-pub trait Arithmetic<S: Simd> {
-    /// `left * right + sum`.
-    ///
-    /// # Safety
-    /// The CPU must have any instruction that the implementation names.
-    unsafe fn multiply_add(operands: [Vector<S>; 3]) -> Vector<S>;
-}
-
-struct Floats;
-
-impl<S: Simd> Arithmetic<S> for Floats {
-    #[inline(always)]
-    unsafe fn multiply_add([left, right, sum]: [Vector<S>; 3]) -> Vector<S> {
-        left.mul_add(right, sum)
-    }
-}
 
 /// The operands of `out = start + left * right` for a few rows, where `right` is some panels. The
 /// floats of a row of `left` lie `STEP` apart.
@@ -67,53 +35,53 @@ impl<const STEP: usize> Strip<STEP> {
     /// `out` and any `start` must hold `rows` by `cols` floats, `left` `rows` by `depth`, and each
     /// panel that `cols` reaches `depth` rows. Only `start` may overlap `out`.
     pub unsafe fn run(self, format: Format, rows: usize, cols: usize) {
-        // SAFETY: the caller's promise, passed on. The native instruction is there if it is used.
+        // SAFETY: the caller's promise, passed on.
         unsafe {
-            match (format, Isa::active()) {
-                (Format::F32, _) => vectorized!(|simd| self.with::<_, Floats>(simd, rows, cols)),
-                #[cfg(target_arch = "x86_64")]
-                (_, Isa::Avx512(simd)) if bf16::is_native() => {
-                    self.with::<_, bf16::NativePairs>(simd, rows, cols)
-                }
-                _ => vectorized!(|simd| self.with::<_, EmulatedPairs>(simd, rows, cols)),
+            if format == Format::F32 {
+                return with_registers!(|floats| self.with(floats, rows, cols));
             }
+            #[cfg(target_arch = "x86_64")]
+            if let Some(pairs) = super::bf16::native() {
+                return self.with(pairs, rows, cols);
+            }
+            with_registers!(|floats| self.with(EmulatedPairs(floats), rows, cols))
         }
     }
 
     #[inline(always)]
-    unsafe fn with<S: Simd, A: Arithmetic<S>>(self, simd: S, rows: usize, cols: usize) {
+    unsafe fn with<R: Registers>(self, registers: R, rows: usize, cols: usize) {
         // SAFETY: the caller's promise, passed on. Few rows take several panels at once, so that
         // enough sums are in flight to hide the latency of a multiply-add.
         unsafe {
             match rows {
-                1 => Tiles::<S, A, 1, STEP>(self, simd, PhantomData).across::<8>(cols),
-                2 => Tiles::<S, A, 2, STEP>(self, simd, PhantomData).across::<4>(cols),
-                3 => Tiles::<S, A, 3, STEP>(self, simd, PhantomData).across::<0>(cols),
-                4 => Tiles::<S, A, 4, STEP>(self, simd, PhantomData).across::<0>(cols),
-                5 => Tiles::<S, A, 5, STEP>(self, simd, PhantomData).across::<0>(cols),
-                _ => Tiles::<S, A, TILE_ROWS, STEP>(self, simd, PhantomData).across::<0>(cols),
+                1 => Tiles::<R, 1, STEP>(self, registers).across::<8>(cols),
+                2 => Tiles::<R, 2, STEP>(self, registers).across::<4>(cols),
+                3 => Tiles::<R, 3, STEP>(self, registers).across::<0>(cols),
+                4 => Tiles::<R, 4, STEP>(self, registers).across::<0>(cols),
+                5 => Tiles::<R, 5, STEP>(self, registers).across::<0>(cols),
+                _ => Tiles::<R, TILE_ROWS, STEP>(self, registers).across::<0>(cols),
             }
         }
     }
 }
 
 /// A strip of `ROWS` rows. Every method is unsafe as [`Strip::run`] is.
-struct Tiles<S, A, const ROWS: usize, const STEP: usize>(Strip<STEP>, S, PhantomData<A>);
+struct Tiles<R, const ROWS: usize, const STEP: usize>(Strip<STEP>, R);
 
-impl<S: Simd, A: Arithmetic<S>, const ROWS: usize, const STEP: usize> Tiles<S, A, ROWS, STEP> {
+impl<R: Registers, const ROWS: usize, const STEP: usize> Tiles<R, ROWS, STEP> {
     /// Covers the columns with tiles of `WIDE` vectors, if not 0, then of one panel, then with an edge.
     #[inline(always)]
     unsafe fn across<const WIDE: usize>(mut self, mut cols: usize) {
-        let lanes = lanes::<S>();
+        let lanes = R::LANES;
         // SAFETY: each tile lies within the `cols` that remain, and starts a panel.
         unsafe {
             while WIDE > 0 && cols >= WIDE * lanes {
                 self.tile::<WIDE>();
                 cols -= self.advance(WIDE);
             }
-            while cols >= panel_vectors::<S>() * lanes {
-                self.panel(panel_vectors::<S>());
-                cols -= self.advance(panel_vectors::<S>());
+            while cols >= R::PANEL_VECTORS * lanes {
+                self.panel(R::PANEL_VECTORS);
+                cols -= self.advance(R::PANEL_VECTORS);
             }
             match cols {
                 0 => {}
@@ -126,10 +94,10 @@ impl<S: Simd, A: Arithmetic<S>, const ROWS: usize, const STEP: usize> Tiles<S, A
     /// Returns the columns that it passed.
     #[inline(always)]
     fn advance(&mut self, vectors: usize) -> usize {
-        let (strip, cols) = (&mut self.0, vectors * lanes::<S>());
+        let (strip, cols) = (&mut self.0, vectors * R::LANES);
         strip.out = strip.out.from(0, cols);
         strip.start = strip.start.map(|start| start.from(0, cols));
-        strip.panel = strip.panel.wrapping_add(vectors / panel_vectors::<S>() * strip.panel_stride);
+        strip.panel = strip.panel.wrapping_add(vectors / R::PANEL_VECTORS * strip.panel_stride);
         cols
     }
 
@@ -145,7 +113,7 @@ impl<S: Simd, A: Arithmetic<S>, const ROWS: usize, const STEP: usize> Tiles<S, A
             if let Some(start) = start {
                 (0..ROWS).for_each(|row| copy.at(row, 0).copy_from(start.at(row, 0), cols));
             }
-            self.panel(cols.div_ceil(lanes::<S>()));
+            self.panel(cols.div_ceil(R::LANES));
             (0..ROWS).for_each(|row| out.at(row, 0).copy_from(copy.at(row, 0), cols));
         }
     }
@@ -157,7 +125,7 @@ impl<S: Simd, A: Arithmetic<S>, const ROWS: usize, const STEP: usize> Tiles<S, A
         unsafe {
             match vectors {
                 1 => self.tile::<1>(),
-                _ if const { panel_vectors::<S>() == 2 } => self.tile::<2>(),
+                _ if const { R::PANEL_VECTORS == 2 } => self.tile::<2>(),
                 2 => self.tile::<2>(),
                 3 => self.tile::<3>(),
                 _ => self.tile::<4>(),
@@ -168,7 +136,7 @@ impl<S: Simd, A: Arithmetic<S>, const ROWS: usize, const STEP: usize> Tiles<S, A
     /// Each tile is a function of its own, so that nothing else competes for its registers.
     #[inline(never)]
     unsafe fn tile<const VECTORS: usize>(&self) {
-        self.1.vectorize(
+        self.1.enable(
             #[inline(always)]
             // SAFETY: the caller's promise, passed on.
             || unsafe { self.multiply::<VECTORS>() },
@@ -180,9 +148,9 @@ impl<S: Simd, A: Arithmetic<S>, const ROWS: usize, const STEP: usize> Tiles<S, A
     #[allow(clippy::needless_range_loop, reason = "the indices also address memory")]
     unsafe fn multiply<const VECTORS: usize>(&self) {
         let Strip { out, start, left, panel, panel_stride, depth, ahead } = self.0;
-        let simd = self.1;
-        let (lanes, per_panel) = (lanes::<S>(), panel_vectors::<S>());
-        let zero = Vector::<S>::splat(simd, 0.0);
+        let registers = self.1;
+        let (lanes, per_panel) = (R::LANES, R::PANEL_VECTORS);
+        let zero = registers.splat(0.0);
         let mut sums = [[zero; VECTORS]; ROWS];
         // Unrelated pointers share one index. Related ones would be derived again in every turn.
         let left: [_; ROWS] = std::hint::black_box(std::array::from_fn(|row| left.at(row, 0)));
@@ -191,7 +159,7 @@ impl<S: Simd, A: Arithmetic<S>, const ROWS: usize, const STEP: usize> Tiles<S, A
             if let Some(start) = start {
                 for row in 0..ROWS {
                     for v in 0..VECTORS {
-                        sums[row][v] = load(simd, start.at(row, v * lanes));
+                        sums[row][v] = registers.load(start.at(row, v * lanes));
                     }
                 }
             }
@@ -208,7 +176,7 @@ impl<S: Simd, A: Arithmetic<S>, const ROWS: usize, const STEP: usize> Tiles<S, A
                 }
                 for k in 0..UNROLLED {
                     Self::add_products(
-                        simd,
+                        registers,
                         &mut sums,
                         left,
                         panel,
@@ -218,12 +186,11 @@ impl<S: Simd, A: Arithmetic<S>, const ROWS: usize, const STEP: usize> Tiles<S, A
                 }
             }
             for k in depth - depth % UNROLLED..depth {
-                Self::add_products(simd, &mut sums, left, panel, panel_stride, k);
+                Self::add_products(registers, &mut sums, left, panel, panel_stride, k);
             }
             for row in 0..ROWS {
                 for v in 0..VECTORS {
-                    let sum = sums[row][v].as_slice().as_ptr();
-                    out.at(row, v * lanes).copy_from_nonoverlapping(sum, lanes);
+                    registers.store(out.at(row, v * lanes), sums[row][v]);
                 }
             }
         }
@@ -233,39 +200,29 @@ impl<S: Simd, A: Arithmetic<S>, const ROWS: usize, const STEP: usize> Tiles<S, A
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "the indices also address memory")]
     unsafe fn add_products<const VECTORS: usize>(
-        simd: S,
-        sums: &mut [[Vector<S>; VECTORS]; ROWS],
+        registers: R,
+        sums: &mut [[R::Vector; VECTORS]; ROWS],
         left: [*mut f32; ROWS],
         panel: *const f32,
         panel_stride: usize,
         k: usize,
     ) {
-        let (lanes, per_panel) = (lanes::<S>(), panel_vectors::<S>());
-        let mut right = [Vector::<S>::splat(simd, 0.0); VECTORS];
+        let (lanes, per_panel) = (R::LANES, R::PANEL_VECTORS);
+        let mut right = [registers.splat(0.0); VECTORS];
         // SAFETY: `k` is below the depth that the caller vouches for.
         unsafe {
             for v in 0..VECTORS {
                 let panel = panel.add(v / per_panel * panel_stride);
-                right[v] = load(simd, panel.add((k * per_panel + v % per_panel) * lanes));
+                right[v] = registers.load(panel.add((k * per_panel + v % per_panel) * lanes));
             }
             for row in 0..ROWS {
-                let left = Vector::<S>::splat(simd, *left[row].add(k * STEP));
+                let left = registers.splat(*left[row].add(k * STEP));
                 for v in 0..VECTORS {
-                    sums[row][v] = A::multiply_add([left, right[v], sums[row][v]]);
+                    sums[row][v] = registers.multiply_add([left, right[v], sums[row][v]]);
                 }
             }
         }
     }
-}
-
-/// # Safety
-/// `first` must lead to a whole vector of floats.
-#[inline(always)]
-unsafe fn load<S: Simd>(simd: S, first: *const f32) -> Vector<S> {
-    let mut vector = Vector::<S>::splat(simd, 0.0);
-    // SAFETY: the caller's promise.
-    unsafe { first.copy_to_nonoverlapping(vector.as_mut_slice().as_mut_ptr(), lanes::<S>()) };
-    vector
 }
 
 /// Asks for a cache line to be brought into L2.

@@ -209,7 +209,6 @@ fn each_cell_and_each_attention_learns_the_generated_task() -> Outcome {
             .iter()
             .zip(&references)
             .for_each(|(found, reference)| bleu.add(&found[0].text, reference));
-        println!("{cell:?}, {attention:?}: {}", bleu.score());
         assert!(bleu.score() > 90.0, "{cell:?}, {attention:?}: {}", bleu.score());
     }
     Ok(())

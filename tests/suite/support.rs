@@ -99,7 +99,8 @@ pub fn on_threads<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> T
 /// The instruction sets that this CPU has, the active one first.
 pub fn instruction_sets() -> Outcome<Vec<&'static str>> {
     Ok(match packrnn::instruction_set()? {
-        "avx512" => vec!["avx512", "avx2", "portable"],
+        "avx512" => vec!["avx512", "avx512f", "avx2", "portable"],
+        "avx512f" => vec!["avx512f", "avx2", "portable"],
         "portable" => vec!["portable"],
         other => vec![other, "portable"],
     })
