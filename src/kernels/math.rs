@@ -33,18 +33,29 @@ fn polynomial<S: Simd, const N: usize>(simd: S, x: Vector<S>, coefficients: [f32
     sum
 }
 
-/// `e^x`, where results below 1e-37 are zero.
+/// `e^x` for `x` from -86 to 88.
 #[inline(always)]
-pub fn exp<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
+fn exp_within_range<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
     // x = n ln 2 + r, and with |r| <= 0.35 Taylor's series for e^r - 1 leaves out less than 1e-8.
     let shifted = x.mul_add(std::f32::consts::LOG2_E, ROUNDER);
     let n = shifted - ROUNDER;
     let r = n.mul_add(-LN_2[1], n.mul_add(-LN_2[0], x));
     let taylor = [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0];
     let scale = Vector::<S>::from_bits((shifted.to_bits() + 127) << 23);
-    let y = scale.mul_add(polynomial(simd, r, taylor) * r, scale);
-    let y = x.simd_gt(88.0).select(constant(simd, f32::INFINITY), y);
+    scale.mul_add(polynomial(simd, r, taylor) * r, scale)
+}
+
+/// `e^x`, where results below 1e-37 are zero.
+#[inline(always)]
+pub fn exp<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
+    let y = x.simd_gt(88.0).select(constant(simd, f32::INFINITY), exp_within_range(simd, x));
     x.simd_lt(-86.0).select(constant(simd, 0.0), y)
+}
+
+/// `e^x` for `x <= 0`, where results that are about [`NEGLIGIBLE`] or less are zero.
+#[inline(always)]
+pub fn exp_of_negative<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
+    x.simd_lt(-69.0).select(constant(simd, 0.0), exp_within_range(simd, x))
 }
 
 #[inline(always)]

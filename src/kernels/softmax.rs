@@ -32,7 +32,7 @@ fn exponentiate_with<S: Simd>(simd: S, row: &mut [f32]) -> Normaliser {
     let max = max.reduce_max();
     let mut sum = Vector::<S>::splat(simd, 0.0);
     for_spans!(simd, row.len(), |span| {
-        let e = math::flush(simd, math::exp(simd, span.load_or(row, f32::NEG_INFINITY) - max));
+        let e = math::exp_of_negative(simd, span.load_or(row, f32::NEG_INFINITY) - max);
         sum += e;
         span.store(row, e)
     });
