@@ -88,11 +88,7 @@ fn weight_drop_locked_dropout_and_mixed_widths_equal_the_cpu() -> Outcome {
         let input = packrnn::ndarray::Array2::ones((2, 3));
         let mut states = [rnn.zero_state(2)?, rnn.zero_state(2)?];
         let [first, second] = &mut states;
-        assert_close(
-            "step",
-            &on_gpu.step(&input, first)?.to_owned().into(),
-            &rnn.step(&input, second)?.to_owned().into(),
-        );
+        assert_close("step", on_gpu.step(&input, first)?, rnn.step(&input, second)?);
         Ok(())
     })
 }

@@ -83,7 +83,11 @@ proptest! {
     #![proptest_config(seeded(64))]
 
     #[test]
-    fn random_graphs_pass_finite_differences(seed: u64, nodes in prop::collection::vec((0..KINDS, 0..99usize, 0..99usize), 1..9), other in 0..99usize) {
+    fn random_graphs_pass_finite_differences(
+        seed: u64,
+        nodes in prop::collection::vec((0..KINDS, 0..99usize, 0..99usize), 1..9),
+        other in 0..99usize,
+    ) {
         let rng = &mut Rng::new(seed);
         let mut model = Model {
             x: Param::uniform(&[6, 4], 1.0, rng)?,
@@ -97,12 +101,21 @@ proptest! {
         let packing = Packing::from_lengths(&LENGTHS)?;
         let ids = Ragged::new(packrnn::ndarray::array![0, 3, 3, 1, 0, 2], packing.clone())?;
         GradientCheck::new().elements(6).run(&mut model, |tape, model| {
-            let mut values = vec![Ragged::new(Var::from(&model.x), packing.clone())?, tape.embed(&model.embedding, &ids)?];
+            let mut values = vec![
+                Ragged::new(Var::from(&model.x), packing.clone())?,
+                tape.embed(&model.embedding, &ids)?,
+            ];
             for &(kind, a, b) in &nodes {
-                let value = apply(kind, tape, model, &values[a % values.len()], &values[b % values.len()])?;
+                let value =
+                    apply(kind, tape, model, &values[a % values.len()], &values[b % values.len()])?;
                 values.push(tape.tanh(&value)?);
             }
-            let first = tape.linear_cross_entropy(&model.linear, &values[values.len() - 1], &ids, Loss::Mean)?;
+            let first = tape.linear_cross_entropy(
+                &model.linear,
+                &values[values.len() - 1],
+                &ids,
+                Loss::Mean,
+            )?;
             let second = tape.squared_error(&values[other % values.len()], &0.5, Loss::Mean)?;
             tape.add(&first, &second)
         })?;

@@ -47,7 +47,8 @@ fn wrong_lengths_are_refused_with_their_numbers() {
 #[test]
 fn hand_built_packings_are_checked_and_so_are_deserialised_ones() -> Outcome {
     let parse = |sizes: &[usize], indices: &[usize]| {
-        let json = serde_json::json!({ "data": array![1, 2, 3], "arrangement": { "batch_sizes": sizes, "sorted_indices": indices } });
+        let arrangement = serde_json::json!({ "batch_sizes": sizes, "sorted_indices": indices });
+        let json = serde_json::json!({ "data": array![1, 2, 3], "arrangement": arrangement });
         let built = Packing::new(sizes, Some(indices))
             .and_then(|packing| PackedSequence::new(array![1, 2, 3], packing));
         assert_eq!(
@@ -114,16 +115,29 @@ proptest! {
     #![proptest_config(seeded(200))]
 
     #[test]
-    fn layouts_round_trip(lengths in prop::collection::vec(0..6usize, 1..7), trailing in prop::collection::vec(0..3usize, 0..3), left: bool, time_major: bool, shift in -9..9isize, cut in 0..7usize) {
+    fn layouts_round_trip(
+        lengths in prop::collection::vec(0..6usize, 1..7),
+        trailing in prop::collection::vec(0..3usize, 0..3),
+        left: bool,
+        time_major: bool,
+        shift in -9..9isize,
+        cut in 0..7usize,
+    ) {
         let mut counter = 0..;
-        let sequence = |&length: &usize| ArrayD::from_shape_simple_fn([&[length], &trailing[..]].concat(), || counter.next().unwrap());
+        let sequence = |&length: &usize| {
+            ArrayD::from_shape_simple_fn([&[length], &trailing[..]].concat(), || {
+                counter.next().unwrap()
+            })
+        };
         let list: Vec<ArrayD<i64>> = lengths.iter().map(sequence).collect();
-        let (pack, catted) = (PackedSequence::from_arrays(&list)?, CattedSequence::from_arrays(&list)?);
+        let (pack, catted) =
+            (PackedSequence::from_arrays(&list)?, CattedSequence::from_arrays(&list)?);
         prop_assert_eq!(&pack.to_arrays()?, &list);
         prop_assert_eq!(&pack.convert::<Offsets>()?, &catted);
 
         let layout = if time_major { Layout::TimeMajor } else { BATCH_FIRST };
-        let padding = if left { Padding::left(layout) } else { Padding::right(layout) }.total_length(6);
+        let padding =
+            if left { Padding::left(layout) } else { Padding::right(layout) }.total_length(6);
         let padded = pad_packed(&catted, padding, -1)?;
         prop_assert_eq!(&pack_padded(&padded, &lengths, padding)?, &pack);
         prop_assert_eq!(&cat_padded(&padded, &lengths, padding)?, &catted);
@@ -131,6 +145,9 @@ proptest! {
         prop_assert_eq!(&pack.reverse()?.roll(shift)?.reverse()?.roll(shift)?, &pack);
         let cut = cut.min(lengths.len());
         prop_assert_eq!(&PackedSequence::join(&pack.split(&[cut, lengths.len() - cut])?)?, &pack);
-        prop_assert_eq!(&serde_json::from_str::<PackedSequence<ArrayD<i64>>>(&serde_json::to_string(&pack)?)?, &pack);
+        prop_assert_eq!(
+            &serde_json::from_str::<PackedSequence<ArrayD<i64>>>(&serde_json::to_string(&pack)?)?,
+            &pack
+        );
     }
 }

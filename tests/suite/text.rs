@@ -193,11 +193,21 @@ proptest! {
     #![proptest_config(seeded(200))]
 
     #[test]
-    fn batches_hold_every_example_once_within_their_size(lengths in prop::collection::vec(0..30usize, 0..60), size in 1..40usize, pool in 0..4usize, by_tokens: bool) {
-        let batching = if by_tokens { Batching::tokens(size) } else { Batching::sequences(size) }.bucketed(pool);
+    fn batches_hold_every_example_once_within_their_size(
+        lengths in prop::collection::vec(0..30usize, 0..60),
+        size in 1..40usize,
+        pool in 0..4usize,
+        by_tokens: bool,
+    ) {
+        let batching = if by_tokens { Batching::tokens(size) } else { Batching::sequences(size) }
+            .bucketed(pool);
         let batches = batching.shuffled(&lengths, &mut Rng::new(1))?;
         for batch in &batches {
-            let cost = if by_tokens { batch.iter().map(|&index| lengths[index]).sum() } else { batch.len() };
+            let cost = if by_tokens {
+                batch.iter().map(|&index| lengths[index]).sum()
+            } else {
+                batch.len()
+            };
             prop_assert!(batch.len() == 1 || !batch.is_empty() && cost <= size);
             prop_assert!(pool == 0 || batch.is_sorted_by_key(|&index| lengths[index]));
         }
