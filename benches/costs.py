@@ -1,6 +1,5 @@
 """What options, threads and long sequences cost packrnn, and the memory that a pass takes."""
 
-import dataclasses
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -14,28 +13,23 @@ from .peers import torch_pass
 from .shapes import SHAPES, job_for
 
 
-def ratio(bench: Bench, job: Job, other: Bench, other_job: Job) -> float:
-    """The time of the second pair over that of the first."""
-    return bench.over_rounds(lambda: other.ours(other_job) / bench.ours(job))
-
-
 def regularisers(bench: Bench) -> None:
     for name in ("nmt-encoder", "lm-medium"):
-        job = job_for(name, True)
+        job = job_for(name, True) | {"kind": "option"}
         for option in ("locked_dropout", "weight_dropout", "state_dropout", "zoneout"):
-            extra = ratio(bench, job, bench, job | {"option": option}) - 1
+            extra = bench.over_rounds(partial(bench.ours, job | {"option": option})) - 1
             print(f"{name:12} {option:15} {extra:+.1%}", flush=True)
 
 
 def threads(bench: Bench) -> None:
     """Times over that on `--threads`, which should be the count of cores."""
-    settings = [dataclasses.replace(bench, threads=count) for count in (1, 4 * bench.threads)]
 
     def one_round(job: Job) -> list[float]:
-        alone, *others = (own.ours(job) for own in (bench, *settings))
+        pools = [{"kind": "threads", "threads": n, "layer": job} for n in (1, 4 * bench.threads)]
+        alone = bench.ours(job)
         with ThreadPoolExecutor() as pool:
             both = max(pool.map(bench.ours, [job, job]))
-        return [seconds / alone for seconds in (*others, both / 2)]
+        return [*map(bench.ours, pools), both / 2 / alone]
 
     print(f"{'':22}{'1 thread':>12}{f'{4 * bench.threads} threads':>12}{'2 runs / 2':>12}")
     for mode in ("inference", "training"):

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::clock::{median, once, time};
 use crate::random;
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Layer {
     cell: Cell,
     inputs: usize,
@@ -68,6 +68,20 @@ impl Layer {
 
     pub fn seconds(&self, device: &Device) -> Result<f64> {
         time(self.pass(device)?)
+    }
+
+    /// The time of a pass with the option over that of one without. The two take turns.
+    pub fn cost_of_option(&self, device: &Device) -> Result<f64> {
+        let plain = Self { option: None, ..self.clone() };
+        let (mut with, mut without) = (self.pass(device)?, plain.pass(device)?);
+        median(|| Ok(once(&mut with)? / once(&mut without)?))
+    }
+
+    /// The time of a pass in a pool of `threads` over that in the global pool. The two take turns.
+    pub fn cost_of_threads(&self, threads: usize, device: &Device) -> Result<f64> {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
+        let mut pass = self.pass(device)?;
+        median(|| Ok(pool.install(|| once(&mut pass))? / once(&mut pass)?))
     }
 
     /// What three passes add to the resident memory at most, with their weights and inputs.

@@ -26,6 +26,8 @@ struct Request {
 enum Job {
     Ceiling,
     Layer(layers::Layer),
+    Option(layers::Layer),
+    Threads { threads: usize, layer: layers::Layer },
     Memory(layers::Layer),
     Vanishing(layers::Layer),
     Check(layers::Layer),
@@ -51,6 +53,8 @@ fn main() -> Result<()> {
     let figure = match request.job {
         Job::Ceiling => ceiling::flops(),
         Job::Layer(layer) => layer.seconds(&device),
+        Job::Option(layer) => layer.cost_of_option(&device),
+        Job::Threads { threads, layer } => layer.cost_of_threads(threads, &device),
         Job::Memory(layer) => layer.peak_bytes(&device),
         Job::Vanishing(layer) => layer.cost_of_vanishing(&device),
         Job::Check(layer) => layer.worst_error(&device),
