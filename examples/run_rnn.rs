@@ -17,6 +17,7 @@ use packrnn::{
 use safetensors::{Dtype, SafeTensors};
 
 #[derive(Parser)]
+#[command(args_override_self = true)]
 struct Flags {
     case: PathBuf,
     result: PathBuf,

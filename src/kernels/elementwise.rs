@@ -31,8 +31,15 @@ pub fn activate(activation: Activation, out: &mut [f32], x: &[f32]) {
 #[inline]
 pub fn combine(out: &mut [f32], x: &[f32], f: impl Fn(f32, f32) -> f32) {
     assert_eq!(out.len(), x.len());
-    vectorized!(|simd| for (out, &x) in out.iter_mut().zip(x) {
-        *out = f(*out, x);
+    let ((blocks, rest), (x_blocks, x_rest)) = (out.as_chunks_mut::<16>(), x.as_chunks::<16>());
+    vectorized!(|simd| {
+        for (out, x) in blocks.iter_mut().zip(x_blocks) {
+            // A store in between might change what `f` borrows, for all that the compiler knows.
+            let mut block = *out;
+            block.iter_mut().zip(x).for_each(|(out, &x)| *out = f(*out, x));
+            *out = block;
+        }
+        rest.iter_mut().zip(x_rest).for_each(|(out, &x)| *out = f(*out, x));
     });
 }
 
