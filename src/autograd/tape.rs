@@ -92,7 +92,7 @@ impl Tape {
             .collect::<Result<Vec<_>>>()?;
         Ok(self.record(own.iter().any(Var::wants_gradient), output.into(), move |d, flow| {
             let gradients = backward(&d)?;
-            let expected = format_args!("{} gradients", own.len());
+            let expected = format!("{} gradients", own.len());
             ensure(gradients.len() == own.len(), "custom: backward", expected, gradients.len())?;
             own.iter().zip(gradients).enumerate().try_for_each(|(index, (input, d))| {
                 check_shape(

@@ -75,7 +75,7 @@ impl Input {
     /// Opens a file, or standard input for `-`.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<TextReader<'static>> {
         let path = path.as_ref();
-        let text = if path == "-" {
+        let text = if path == Path::new("-") {
             TextReader::new(std::io::stdin(), "standard input")
         } else {
             TextReader::open(path)
