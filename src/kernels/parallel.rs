@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use super::MatMut;
 
@@ -12,6 +13,8 @@ use super::MatMut;
 pub const CHUNK: usize = 1 << 15;
 /// Polls before a waiting thread starts to yield its core.
 const SPINS: usize = 2000;
+/// How long a thread waits for its team before it may sleep: many times what waking it costs.
+const LINGER: Duration = Duration::from_millis(1);
 
 pub fn threads() -> usize {
     rayon::current_num_threads()
@@ -34,12 +37,24 @@ pub fn even_parts(len: usize, most: usize) -> impl Iterator<Item = Range<usize>>
     (0..parts).map(move |index| edge(index)..edge(index + 1))
 }
 
+/// Offers `work` to that many threads. One that ends early stays awake for a while, since more work
+/// usually follows at once, and rayon would put it to sleep.
 fn team(members: usize, work: &(dyn Fn(usize) + Sync)) {
+    let working = AtomicUsize::new(0);
+    let take_part = &|member| {
+        working.fetch_add(1, Ordering::Relaxed);
+        work(member);
+        working.fetch_sub(1, Ordering::Relaxed);
+        let ended = Instant::now();
+        while working.load(Ordering::Relaxed) > 0 && ended.elapsed() < LINGER {
+            std::thread::yield_now();
+        }
+    };
     rayon::in_place_scope(|scope| {
         for member in 1..members {
-            scope.spawn(move |_| work(member));
+            scope.spawn(move |_| take_part(member));
         }
-        work(0);
+        take_part(0);
     });
 }
 
