@@ -1,5 +1,7 @@
 //! Passes over slices. The unprefixed ones run on the calling thread.
 
+use std::sync::atomic::{Ordering, compiler_fence};
+
 use fearless_simd::prelude::*;
 
 use super::isa::Vector;
@@ -27,20 +29,20 @@ pub fn activate(activation: Activation, out: &mut [f32], x: &[f32]) {
     }));
 }
 
-/// `out = f(out, x)`, vectorised by the compiler.
+/// `out = f(out, x)`. `f` may also be called on zeros, for results that are dropped.
 #[inline]
 pub fn combine(out: &mut [f32], x: &[f32], f: impl Fn(f32, f32) -> f32) {
     assert_eq!(out.len(), x.len());
-    let ((blocks, rest), (x_blocks, x_rest)) = (out.as_chunks_mut::<16>(), x.as_chunks::<16>());
-    vectorized!(|simd| {
-        for (out, x) in blocks.iter_mut().zip(x_blocks) {
-            // A store in between might change what `f` borrows, for all that the compiler knows.
-            let mut block = *out;
-            block.iter_mut().zip(x).for_each(|(out, &x)| *out = f(*out, x));
-            *out = block;
+    vectorized!(|simd| for_spans!(simd, out.len(), |span| {
+        // A plain loop stays scalar if `f` borrows a value. The fence emits nothing, but keeps the
+        // compiler from vectorising across spans, with gathers.
+        compiler_fence(Ordering::SeqCst);
+        let (mut lanes, x) = (span.load(out), span.load(x));
+        for (lane, &x) in lanes.as_mut_slice().iter_mut().zip(x.as_slice()) {
+            *lane = f(*lane, x);
         }
-        rest.iter_mut().zip(x_rest).for_each(|(out, &x)| *out = f(*out, x));
-    });
+        span.store(out, lanes)
+    }));
 }
 
 /// `out = f(out, x)`, on all threads.
