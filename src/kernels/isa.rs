@@ -6,6 +6,7 @@ use fearless_simd::{Fallback, Level, Simd, SimdBase};
 
 #[cfg(target_arch = "x86_64")]
 use super::avx512::Wide;
+use super::partial;
 use crate::{Error, Result};
 
 const VARIABLE: &str = "PACKRNN_ISA";
@@ -164,14 +165,16 @@ impl<S: Simd> Span<S> {
         if self.len == lanes::<S>() {
             return Vector::<S>::from_slice(self.simd, values);
         }
-        let mut vector = self.splat(fill);
-        vector.as_mut_slice()[..self.len].copy_from_slice(values);
-        vector
+        partial::load(self.simd, values, fill)
     }
 
     #[inline(always)]
     pub fn store(self, row: &mut [f32], vector: Vector<S>) {
-        row[self.start..][..self.len].copy_from_slice(&vector.as_slice()[..self.len]);
+        let values = &mut row[self.start..][..self.len];
+        if self.len == lanes::<S>() {
+            return values.copy_from_slice(vector.as_slice());
+        }
+        partial::store(self.simd, values, vector)
     }
 }
 

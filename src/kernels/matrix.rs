@@ -6,6 +6,7 @@ use std::ops::Range;
 use fearless_simd::Simd;
 
 use super::isa::{Span, Vector};
+use super::lookahead::Region;
 
 /// Where rows start. Nothing says how many there are, or how long.
 #[derive(Clone, Copy)]
@@ -212,6 +213,11 @@ impl<'a> Shared<'a> {
     #[inline]
     pub unsafe fn read(self, rows: Range<usize>, cols: Range<usize>) -> Mat<'a> {
         Mat(self.0.block(rows, cols), PhantomData)
+    }
+
+    #[inline]
+    pub fn region(self, rows: Range<usize>, cols: Range<usize>) -> Region {
+        Mat(self.0.block(rows, cols), PhantomData).into()
     }
 
     /// `cols` of one row.

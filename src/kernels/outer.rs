@@ -1,22 +1,25 @@
 //! Products with a transposed left side: the gradients of weights.
 
+use std::ops::Range;
+
 use fearless_simd::{f32x8, prelude::*};
 
 use super::bf16::{Format, pair_rows};
 use super::elementwise::add_rows;
+use super::lookahead::Lookahead;
 use super::matrix::Rows;
 use super::parallel::{self, even_parts, part};
 use super::product::{BLOCK_DEPTH, Left, multiply, product, useful_threads};
-use super::tile::{TILE_ROWS, prefetch_rows};
+use super::tile::TILE_ROWS;
 use super::{Mat, MatMut, Panels, Sheet, Start};
 
 /// Rows of the right side that are laid out at a time, which bounds the workspace.
-const SLAB: usize = 4 * BLOCK_DEPTH;
+const SLAB: usize = 2 * BLOCK_DEPTH;
 /// Rows of the result in a task, whose part of the left side is copied into L2.
 const BAND: usize = 12 * TILE_ROWS;
 /// A strip's columns of the left side, with room to move them as one vector.
 const STEP: usize = 8;
-/// Rows of the left side that are copied together, while the next are fetched.
+/// Rows of the left side that are summed, rounded and copied together, while they are in L1.
 const TOGETHER: usize = 16;
 
 /// `out = start + transpose(left) * right`, and `sums +=` the sum of `left`'s rows: the gradients of
@@ -41,9 +44,15 @@ pub fn outer_product(
         let panels = Panels::of(right.row_block(slab.clone()), format);
         let threads = useful_threads(parallel::threads(), rows * cols * slab.len());
         let tasks = rows.div_ceil(BAND).next_multiple_of(threads);
+        let band_of = |task: usize| part(rows, TILE_ROWS, tasks, task % tasks);
+        let block = |task: usize, depths: &Range<usize>| {
+            let own = per_float * depths.start..slab.len().min(per_float * depths.end);
+            left.row_block(slab.clone()).block(own, band_of(task))
+        };
+        let all_depths: Vec<_> = even_parts(panels.rows(), BLOCK_DEPTH).collect();
         parallel::for_each(threads, tasks, |task| {
-            let (band, mut turned) = (part(rows, TILE_ROWS, tasks, task), Turned::default());
-            for depths in even_parts(panels.rows(), BLOCK_DEPTH) {
+            let (band, mut turned) = (band_of(task), Turned::default());
+            for (index, depths) in all_depths.iter().enumerate() {
                 // SAFETY: each task has its own band.
                 let (out, sums) = unsafe {
                     (
@@ -51,10 +60,20 @@ pub fn outer_product(
                         sums.map(|all| all.write(0..1, band.clone())),
                     )
                 };
-                let own = per_float * depths.start..slab.len().min(per_float * depths.end);
-                turned.fill(left.row_block(slab.clone()).block(own, band.clone()), sums, format);
+                turned.fill(block(task, depths), sums, format);
+                let (later, index) =
+                    ((index + 1) / all_depths.len(), (index + 1) % all_depths.len());
+                let next = [block(task + later, &all_depths[index]).into()];
                 let start = if slab.start + depths.start == 0 { start } else { Start::Output };
-                multiply(out, start, &turned, &panels, depths.start, 0..cols);
+                multiply(
+                    out,
+                    start,
+                    &mut turned,
+                    &panels,
+                    depths.start,
+                    0..cols,
+                    &mut Lookahead::new(&next),
+                );
             }
         });
     }
@@ -76,7 +95,7 @@ unsafe impl Left<STEP> for Turned {
         (self.cols, self.strips.view().cols() / STEP)
     }
 
-    fn strip(&self, index: usize, _: usize) -> Rows {
+    fn strip(&mut self, index: usize, _: Range<usize>) -> Rows {
         self.strips.view().raw().from(index, 0).with_stride(1)
     }
 }
@@ -87,11 +106,8 @@ impl Turned {
         let (rows, per_float) = (matrix.rows(), format.per_float());
         self.cols = matrix.cols();
         self.strips.resize(self.cols.div_ceil(TILE_ROWS), STEP * rows.div_ceil(per_float));
-        let rows_from =
-            |first: usize| matrix.row_block(first.min(rows)..rows.min(first + TOGETHER));
         for first in (0..rows).step_by(TOGETHER) {
-            let mut source = rows_from(first);
-            prefetch_rows(rows_from(first + TOGETHER));
+            let mut source = matrix.row_block(first..rows.min(first + TOGETHER));
             if let Some(sums) = &mut sums {
                 add_rows(sums.row(0), source);
             }

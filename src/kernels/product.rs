@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use super::bf16::{Format, pair_columns};
+use super::lookahead::{Lookahead, Region};
 use super::matrix::Rows;
 use super::panels::panel_width;
 use super::parallel::{self, even_parts, part};
@@ -57,7 +58,7 @@ pub(super) fn product_on(threads: usize, out: MatMut, start: Start, left: Mat, r
         let cols = part(cols, panel_width(), across, task % across);
         // SAFETY: the tasks' blocks do not overlap.
         let out = unsafe { out.write(rows.clone(), cols.clone()) };
-        product_block(out, start, left.row_block(rows), right, 0, cols);
+        product_block(out, start, left.row_block(rows), right, 0, cols, &[]);
     });
 }
 
@@ -75,6 +76,8 @@ fn grid(threads: usize, rows: usize, cols: usize) -> [usize; 2] {
 }
 
 /// `out = start + left * right[first_row.., cols]`, on this thread. `cols` must start a panel.
+///
+/// `soon` is prefetched meanwhile. Otherwise `left` is, ahead of its use.
 pub(super) fn product_block(
     mut out: MatMut,
     start: Start,
@@ -82,20 +85,34 @@ pub(super) fn product_block(
     right: &Panels,
     first_row: usize,
     cols: Range<usize>,
+    soon: &[Region],
 ) {
     thread_local!(static PAIRS: RefCell<Sheet> = RefCell::default());
 
     assert!(out.rows() == left.rows() && first_row + left.cols() <= right.depth());
+    let per_float = right.format().per_float();
+    let (first, late) = (first_row / per_float, first_row % per_float);
+    let depth = (late + left.cols()).div_ceil(per_float);
     for rows in even_parts(left.rows(), BLOCK_ROWS) {
-        let out = out.reborrow().block(rows.clone(), 0..cols.len());
-        let left = left.row_block(rows);
-        match right.format() {
-            Format::F32 => multiply(out, start, &left, right, first_row, cols.clone()),
-            Format::Bf16 => PAIRS.with_borrow_mut(|pairs| {
-                pairs.resize(left.rows(), (first_row % 2 + left.cols()).div_ceil(2));
-                pair_columns(pairs.view_mut(), left, first_row % 2 == 1);
-                multiply(out, start, &pairs.view(), right, first_row / 2, cols.clone());
-            }),
+        // With no depth there is still the start to write.
+        for depths in even_parts(depth, BLOCK_DEPTH).chain((depth == 0).then_some(0..0)) {
+            let column = |depth: usize| (depth * per_float).saturating_sub(late).min(left.cols());
+            let mut source = left.block(rows.clone(), column(depths.start)..column(depths.end));
+            let rest = [source.row_block(rows.len().min(TILE_ROWS)..rows.len()).into()];
+            let is_first = rows.start + depths.start == 0;
+            let soon = &mut Lookahead::new(if is_first && !soon.is_empty() { soon } else { &rest });
+            let out = out.reborrow().block(rows.clone(), 0..cols.len());
+            let start = if depths.start == 0 { start } else { Start::Output };
+            let (first, cols) = (first + depths.start, cols.clone());
+            match right.format() {
+                Format::F32 => multiply(out, start, &mut source, right, first, cols, soon),
+                Format::Bf16 => PAIRS.with_borrow_mut(|pairs| {
+                    pairs.resize(rows.len(), depths.len());
+                    let late = late > 0 && depths.start == 0;
+                    let mut left = Paired { pairs: pairs.view_mut(), source, late, ready: 0 };
+                    multiply(out, start, &mut left, right, first, cols, soon);
+                }),
+            }
         }
     }
 }
@@ -108,8 +125,8 @@ pub(super) unsafe trait Left<const STEP: usize> {
     /// The rows and the depth.
     fn size(&self) -> (usize, usize);
 
-    /// Strip number `index` of the rows' [`even_parts`], which starts at `row`.
-    fn strip(&self, index: usize, row: usize) -> Rows;
+    /// Strip number `index` of the rows' [`even_parts`]. Strips are asked for in order.
+    fn strip(&mut self, index: usize, rows: Range<usize>) -> Rows;
 }
 
 // SAFETY: these are the matrix's own rows.
@@ -118,19 +135,47 @@ unsafe impl Left<1> for Mat<'_> {
         (self.rows(), self.cols())
     }
 
-    fn strip(&self, _: usize, row: usize) -> Rows {
-        self.raw().from(row, 0)
+    fn strip(&mut self, _: usize, rows: Range<usize>) -> Rows {
+        self.raw().from(rows.start, 0)
     }
 }
 
-/// As [`product_block`], where `left` is in the panels' format and `first_row` counts their rows.
+/// A matrix in bf16. Each strip is rounded just before its first use, when prefetching has reached it.
+struct Paired<'a> {
+    pairs: MatMut<'a>,
+    source: Mat<'a>,
+    late: bool,
+    /// The rows that are rounded.
+    ready: usize,
+}
+
+// SAFETY: these are the rows of `pairs`.
+unsafe impl Left<1> for Paired<'_> {
+    fn size(&self) -> (usize, usize) {
+        self.pairs.view().size()
+    }
+
+    fn strip(&mut self, _: usize, rows: Range<usize>) -> Rows {
+        if self.ready < rows.end {
+            let cols = 0..self.pairs.cols();
+            let pairs = self.pairs.reborrow().block(rows.clone(), cols);
+            pair_columns(pairs, self.source.row_block(rows.clone()), self.late);
+            self.ready = rows.end;
+        }
+        self.pairs.raw().from(rows.start, 0)
+    }
+}
+
+/// One block of [`product_block`], where `left` is in the panels' format and `first_row` counts
+/// their rows.
 pub(super) fn multiply<const STEP: usize>(
     mut out: MatMut,
     start: Start,
-    left: &impl Left<STEP>,
+    left: &mut impl Left<STEP>,
     right: &Panels,
     first_row: usize,
     cols: Range<usize>,
+    soon: &mut Lookahead,
 ) {
     if cols.is_empty() {
         return;
@@ -142,7 +187,7 @@ pub(super) fn multiply<const STEP: usize>(
     assert!(first_row + depth <= right.rows());
     let (out, panel_stride) = (out.raw(), right.rows() * width);
     let panels = &right.values()[cols.start / width * panel_stride + first_row * width..];
-    let mut start = match start {
+    let start = match start {
         Start::Zero => None,
         Start::Bias(bias) => {
             Some(Mat::new(&bias[cols.clone()], 1, cols.len()).raw().with_stride(0))
@@ -150,30 +195,30 @@ pub(super) fn multiply<const STEP: usize>(
         Start::Output => Some(out),
     };
     let first_fetcher = height.div_ceil(TILE_ROWS).saturating_sub(UNROLLED);
-    // With no depth there is still the start to write.
-    for depths in even_parts(depth, BLOCK_DEPTH).chain((depth == 0).then_some(0..0)) {
-        let block_panels = (BLOCK_FLOATS / (depths.len().max(1) * width)).max(1);
-        for block in even_parts(cols.len().div_ceil(width), block_panels) {
-            let (col, end) = (block.start * width, cols.len().min(block.end * width));
-            // The last strips of a block each prefetch a part of the next block.
-            let fetch =
-                |part| block.len() * panel_stride + part * (depths.len() / UNROLLED) * width;
-            for (index, rows) in even_parts(height, TILE_ROWS).enumerate() {
-                let strip = Strip::<STEP> {
-                    out: out.from(rows.start, col),
-                    start: start.map(|start| start.from(rows.start, col)),
-                    left: left.strip(index, rows.start).from(0, STEP * depths.start),
-                    panel: panels[block.start * panel_stride + depths.start * width..].as_ptr(),
-                    panel_stride,
-                    depth: depths.len(),
-                    ahead: index.checked_sub(first_fetcher).map_or(0, fetch),
-                };
-                // SAFETY: the assertions above put these rows, columns and depths within each
-                // operand, and `out` is borrowed exclusively.
-                unsafe { strip.run(right.format(), rows.len(), end - col) };
-            }
+    let block_panels = (BLOCK_FLOATS / (depth.max(1) * width)).max(1);
+    for block in even_parts(cols.len().div_ceil(width), block_panels) {
+        let (col, end) = (block.start * width, cols.len().min(block.end * width));
+        // The last strips each prefetch a part of the next block: across, or else down, or the first.
+        let next = match first_row + depth {
+            _ if end < cols.len() => block.end * panel_stride + first_row * width,
+            below => below % right.rows().max(1) * width,
+        };
+        let here = block.start * panel_stride + first_row * width;
+        let fetch = |part| (next + part * (depth / UNROLLED) * width) as isize - here as isize;
+        for (index, rows) in even_parts(height, TILE_ROWS).enumerate() {
+            let strip = Strip::<STEP> {
+                out: out.from(rows.start, col),
+                start: start.map(|start| start.from(rows.start, col)),
+                left: left.strip(index, rows.clone()),
+                panel: panels[block.start * panel_stride..].as_ptr(),
+                panel_stride,
+                depth,
+                ahead: index.checked_sub(first_fetcher).map_or(0, fetch),
+            };
+            // SAFETY: the assertions above put these rows, columns and depths within each
+            // operand, and `out` is borrowed exclusively.
+            unsafe { strip.run(right.format(), rows.len(), end - col, soon) };
         }
-        start = Some(out);
     }
 }
 

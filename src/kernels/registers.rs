@@ -3,6 +3,7 @@
 use fearless_simd::prelude::*;
 
 use super::isa::{Vector, lanes};
+use super::partial;
 
 /// A token for the few operations of a tile. Holding one proves that the CPU has its instructions.
 pub trait Registers: Copy {
@@ -23,6 +24,16 @@ pub trait Registers: Copy {
     /// # Safety
     /// As for [`Self::load`].
     unsafe fn store(self, first: *mut f32, vector: Self::Vector);
+
+    /// Loads `count` floats, fewer than the lanes, and then zeros.
+    ///
+    /// # Safety
+    /// `first` must lead to that many.
+    unsafe fn load_first(self, first: *const f32, count: usize) -> Self::Vector;
+
+    /// # Safety
+    /// As for [`Self::load_first`].
+    unsafe fn store_first(self, first: *mut f32, count: usize, vector: Self::Vector);
 
     /// `left * right + sum`.
     fn multiply_add(self, operands: [Self::Vector; 3]) -> Self::Vector;
@@ -82,6 +93,18 @@ impl<S: Simd> Registers for S {
     }
 
     #[inline(always)]
+    unsafe fn load_first(self, first: *const f32, count: usize) -> Vector<S> {
+        // SAFETY: the caller's promise.
+        partial::load(self, unsafe { std::slice::from_raw_parts(first, count) }, 0.0)
+    }
+
+    #[inline(always)]
+    unsafe fn store_first(self, first: *mut f32, count: usize, vector: Vector<S>) {
+        // SAFETY: the caller's promise.
+        partial::store(self, unsafe { std::slice::from_raw_parts_mut(first, count) }, vector)
+    }
+
+    #[inline(always)]
     fn multiply_add(self, [left, right, sum]: [Vector<S>; 3]) -> Vector<S> {
         left.mul_add(right, sum)
     }
@@ -122,6 +145,18 @@ impl<R: Registers> Registers for EmulatedPairs<R> {
     unsafe fn store(self, first: *mut f32, vector: R::Vector) {
         // SAFETY: the caller's promise, passed on.
         unsafe { self.0.store(first, vector) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_first(self, first: *const f32, count: usize) -> R::Vector {
+        // SAFETY: the caller's promise, passed on.
+        unsafe { self.0.load_first(first, count) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_first(self, first: *mut f32, count: usize, vector: R::Vector) {
+        // SAFETY: the caller's promise, passed on.
+        unsafe { self.0.store_first(first, count, vector) }
     }
 
     #[inline(always)]

@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 
 use super::Mat;
 use super::isa::{Span, Vector};
-use super::tile::prefetch;
+use super::lookahead::prefetch;
 
 /// Rows in one pass over the output: they stay in L1 from one block of columns to the next.
 const TOGETHER: usize = 16;

@@ -1,7 +1,7 @@
 //! The register tile: the inner loop of every matrix product.
 
-use super::Mat;
 use super::bf16::Format;
+use super::lookahead::{LINE, Lookahead, prefetch};
 use super::matrix::Rows;
 use super::registers::{EmulatedPairs, Registers};
 
@@ -9,10 +9,6 @@ use super::registers::{EmulatedPairs, Registers};
 pub const TILE_ROWS: usize = 6;
 /// Steps of the depth in one turn of the inner loop.
 pub const UNROLLED: usize = 4;
-/// The columns of the widest panel of any instruction set.
-const WIDEST_PANEL: usize = 64;
-/// Floats in a cache line.
-const LINE: usize = 16;
 
 /// The operands of `out = start + left * right` for a few rows, where `right` is some panels. The
 /// floats of a row of `left` lie `STEP` apart.
@@ -24,42 +20,48 @@ pub struct Strip<const STEP: usize> {
     pub panel: *const f32,
     pub panel_stride: usize,
     pub depth: usize,
-    /// How far past each panel lies what to prefetch meanwhile: `1 / UNROLLED` as much as is read.
-    pub ahead: usize,
+    /// How far from each panel lies what to prefetch meanwhile: `1 / UNROLLED` as much as is read.
+    pub ahead: isize,
 }
 
 impl<const STEP: usize> Strip<STEP> {
-    /// Computes `rows` by `cols` results, for up to [`TILE_ROWS`] rows.
+    /// Computes `rows` by `cols` results, for up to [`TILE_ROWS`] rows, and moves `soon` on meanwhile.
     ///
     /// # Safety
     /// `out` and any `start` must hold `rows` by `cols` floats, `left` `rows` by `depth`, and each
     /// panel that `cols` reaches `depth` rows. Only `start` may overlap `out`.
-    pub unsafe fn run(self, format: Format, rows: usize, cols: usize) {
+    pub unsafe fn run(self, format: Format, rows: usize, cols: usize, soon: &mut Lookahead) {
         // SAFETY: the caller's promise, passed on.
         unsafe {
             if format == Format::F32 {
-                return with_registers!(|floats| self.with(floats, rows, cols));
+                return with_registers!(|floats| self.with(floats, rows, cols, soon));
             }
             #[cfg(target_arch = "x86_64")]
             if let Some(pairs) = super::bf16::native() {
-                return self.with(pairs, rows, cols);
+                return self.with(pairs, rows, cols, soon);
             }
-            with_registers!(|floats| self.with(EmulatedPairs(floats), rows, cols))
+            with_registers!(|floats| self.with(EmulatedPairs(floats), rows, cols, soon))
         }
     }
 
     #[inline(always)]
-    unsafe fn with<R: Registers>(self, registers: R, rows: usize, cols: usize) {
+    unsafe fn with<R: Registers>(
+        self,
+        registers: R,
+        rows: usize,
+        cols: usize,
+        soon: &mut Lookahead,
+    ) {
         // SAFETY: the caller's promise, passed on. Few rows take several panels at once, so that
         // enough sums are in flight to hide the latency of a multiply-add.
         unsafe {
             match rows {
-                1 => Tiles::<R, 1, STEP>(self, registers).across::<8>(cols),
-                2 => Tiles::<R, 2, STEP>(self, registers).across::<4>(cols),
-                3 => Tiles::<R, 3, STEP>(self, registers).across::<0>(cols),
-                4 => Tiles::<R, 4, STEP>(self, registers).across::<0>(cols),
-                5 => Tiles::<R, 5, STEP>(self, registers).across::<0>(cols),
-                _ => Tiles::<R, TILE_ROWS, STEP>(self, registers).across::<0>(cols),
+                1 => Tiles::<R, 1, STEP>(self, registers).across::<8>(cols, soon),
+                2 => Tiles::<R, 2, STEP>(self, registers).across::<4>(cols, soon),
+                3 => Tiles::<R, 3, STEP>(self, registers).across::<0>(cols, soon),
+                4 => Tiles::<R, 4, STEP>(self, registers).across::<0>(cols, soon),
+                5 => Tiles::<R, 5, STEP>(self, registers).across::<0>(cols, soon),
+                _ => Tiles::<R, TILE_ROWS, STEP>(self, registers).across::<0>(cols, soon),
             }
         }
     }
@@ -69,24 +71,19 @@ impl<const STEP: usize> Strip<STEP> {
 struct Tiles<R, const ROWS: usize, const STEP: usize>(Strip<STEP>, R);
 
 impl<R: Registers, const ROWS: usize, const STEP: usize> Tiles<R, ROWS, STEP> {
-    /// Covers the columns with tiles of `WIDE` vectors, if not 0, then of one panel, then with an edge.
+    /// Covers the columns with tiles of `WIDE` vectors, if not 0, and then of up to one panel.
     #[inline(always)]
-    unsafe fn across<const WIDE: usize>(mut self, mut cols: usize) {
+    unsafe fn across<const WIDE: usize>(mut self, mut cols: usize, soon: &mut Lookahead) {
         let lanes = R::LANES;
         // SAFETY: each tile lies within the `cols` that remain, and starts a panel.
         unsafe {
             while WIDE > 0 && cols >= WIDE * lanes {
-                self.tile::<WIDE>();
+                self.tile::<WIDE>(lanes, soon);
                 cols -= self.advance(WIDE);
             }
-            while cols >= R::PANEL_VECTORS * lanes {
-                self.panel(R::PANEL_VECTORS);
-                cols -= self.advance(R::PANEL_VECTORS);
-            }
-            match cols {
-                0 => {}
-                _ if cols.is_multiple_of(lanes) => self.panel(cols / lanes),
-                _ => self.edge(cols),
+            while cols > 0 {
+                self.panel(cols.min(R::PANEL_VECTORS * lanes), soon);
+                cols = cols.saturating_sub(self.advance(R::PANEL_VECTORS));
             }
         }
     }
@@ -101,65 +98,57 @@ impl<R: Registers, const ROWS: usize, const STEP: usize> Tiles<R, ROWS, STEP> {
         cols
     }
 
-    /// A tile whose last vector overhangs the output goes through a copy.
-    #[inline(never)]
-    unsafe fn edge(mut self, cols: usize) {
-        let Strip { out, start, .. } = self.0;
-        let mut floats = [[0.0; WIDEST_PANEL]; ROWS];
-        let copy = super::MatMut::new(floats.as_flattened_mut(), ROWS, WIDEST_PANEL).raw();
-        (self.0.out, self.0.start) = (copy, Some(copy));
-        // SAFETY: `cols` floats of each row are the caller's, and the copy and the panel are whole.
-        unsafe {
-            if let Some(start) = start {
-                (0..ROWS).for_each(|row| copy.at(row, 0).copy_from(start.at(row, 0), cols));
-            }
-            self.panel(cols.div_ceil(R::LANES));
-            (0..ROWS).for_each(|row| out.at(row, 0).copy_from(copy.at(row, 0), cols));
-        }
-    }
-
-    /// The first `vectors` of one panel.
+    /// The first `cols` of one panel.
     #[inline(always)]
-    unsafe fn panel(&self, vectors: usize) {
+    unsafe fn panel(&self, cols: usize, soon: &mut Lookahead) {
+        let vectors = cols.div_ceil(R::LANES);
+        let last = cols - (vectors - 1) * R::LANES;
         // SAFETY: the caller's promise, passed on.
         unsafe {
             match vectors {
-                1 => self.tile::<1>(),
-                _ if const { R::PANEL_VECTORS == 2 } => self.tile::<2>(),
-                2 => self.tile::<2>(),
-                3 => self.tile::<3>(),
-                _ => self.tile::<4>(),
+                1 => self.tile::<1>(last, soon),
+                _ if const { R::PANEL_VECTORS == 2 } => self.tile::<2>(last, soon),
+                2 => self.tile::<2>(last, soon),
+                3 => self.tile::<3>(last, soon),
+                _ => self.tile::<4>(last, soon),
             }
         }
     }
 
     /// Each tile is a function of its own, so that nothing else competes for its registers.
     #[inline(never)]
-    unsafe fn tile<const VECTORS: usize>(&self) {
+    unsafe fn tile<const VECTORS: usize>(&self, last: usize, soon: &mut Lookahead) {
         self.1.enable(
             #[inline(always)]
             // SAFETY: the caller's promise, passed on.
-            || unsafe { self.multiply::<VECTORS>() },
+            || unsafe { self.multiply::<VECTORS>(last, soon) },
         );
     }
 
-    /// Every result is one chain of multiply-adds from its start, whatever the tile's shape.
+    /// Every result is one chain of multiply-adds from its start, whatever the tile's shape. The
+    /// last vector has `last` columns of results.
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "the indices also address memory")]
-    unsafe fn multiply<const VECTORS: usize>(&self) {
+    unsafe fn multiply<const VECTORS: usize>(&self, last: usize, soon: &mut Lookahead) {
         let Strip { out, start, left, panel, panel_stride, depth, ahead } = self.0;
         let registers = self.1;
         let (lanes, per_panel) = (R::LANES, R::PANEL_VECTORS);
+        let is_whole = |v: usize| v + 1 < VECTORS || last == lanes;
         let zero = registers.splat(0.0);
         let mut sums = [[zero; VECTORS]; ROWS];
         // Unrelated pointers share one index. Related ones would be derived again in every turn.
         let left: [_; ROWS] = std::hint::black_box(std::array::from_fn(|row| left.at(row, 0)));
-        // SAFETY: the caller vouches for `ROWS` rows and `VECTORS` whole vectors of each operand.
+        // SAFETY: the caller vouches for these rows and columns of each operand, and for whole panels.
         unsafe {
             if let Some(start) = start {
                 for row in 0..ROWS {
                     for v in 0..VECTORS {
-                        sums[row][v] = registers.load(start.at(row, v * lanes));
+                        let first = start.at(row, v * lanes);
+                        sums[row][v] = if is_whole(v) {
+                            registers.load(first)
+                        } else {
+                            registers.load_first(first, last)
+                        };
                     }
                 }
             }
@@ -169,10 +158,16 @@ impl<R: Registers, const ROWS: usize, const STEP: usize> Tiles<R, ROWS, STEP> {
                     prefetch(out.at(row, line));
                 }
             }
+            let busy = !soon.is_done();
             for turn in 0..depth / UNROLLED {
+                if busy {
+                    soon.fetch((per_panel * lanes).div_ceil(LINE));
+                }
                 // A turn reads `UNROLLED` rows of a panel, and asks for one row's worth.
                 for line in (0..per_panel * lanes).step_by(LINE) {
-                    prefetch(panel.wrapping_add(ahead + turn * per_panel * lanes + line));
+                    prefetch(
+                        panel.wrapping_offset(ahead).wrapping_add(turn * per_panel * lanes + line),
+                    );
                 }
                 for k in 0..UNROLLED {
                     Self::add_products(
@@ -190,7 +185,12 @@ impl<R: Registers, const ROWS: usize, const STEP: usize> Tiles<R, ROWS, STEP> {
             }
             for row in 0..ROWS {
                 for v in 0..VECTORS {
-                    registers.store(out.at(row, v * lanes), sums[row][v]);
+                    let first = out.at(row, v * lanes);
+                    if is_whole(v) {
+                        registers.store(first, sums[row][v])
+                    } else {
+                        registers.store_first(first, last, sums[row][v])
+                    }
                 }
             }
         }
@@ -222,23 +222,5 @@ impl<R: Registers, const ROWS: usize, const STEP: usize> Tiles<R, ROWS, STEP> {
                 }
             }
         }
-    }
-}
-
-/// Asks for a cache line to be brought into L2.
-#[inline(always)]
-#[allow(unused_variables, reason = "stable Rust has the instruction on x86 only")]
-pub fn prefetch(address: *const f32) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch reads nothing, so any address will do.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast())
-    }
-}
-
-#[inline]
-pub fn prefetch_rows(matrix: Mat) {
-    for row in 0..matrix.rows() {
-        matrix.row(row).iter().step_by(LINE).for_each(|first| prefetch(first));
     }
 }

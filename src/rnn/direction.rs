@@ -8,7 +8,7 @@ use crate::param::Outer;
 use crate::{Gradients, Param, Result};
 
 /// Tokens whose previous states are gathered at a time, which bounds the workspace.
-const GATHERED_ROWS: usize = 2048;
+const GATHERED_ROWS: usize = 1024;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Direction {

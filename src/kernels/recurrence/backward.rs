@@ -8,6 +8,7 @@ use fearless_simd::Simd;
 use super::cells::{Carry, Equations, GruResetFirst, MAX_GATES, MAX_SLOTS, with_equations};
 use super::walk::Task;
 use super::{Cell, Masks, Saved, Walk, load_or_zero, piece_of};
+use crate::kernels::lookahead::Region;
 use crate::kernels::math::flush;
 use crate::kernels::matrix::{Piece, Shared};
 use crate::kernels::panels::panel_width;
@@ -92,6 +93,26 @@ struct Stepper<'a> {
 }
 
 impl Stepper<'_> {
+    /// What a turn reads before its product. The forward pass left it long ago.
+    fn needs(&self, turn: usize, task: &Task) -> [Region; MAX_SLOTS + 2] {
+        let Walk { cell, units, width, .. } = self.walk;
+        let rows = task.live(&self.walk, turn).1;
+        let [own, outputs] = [units, width].map(|len| task.cols(len, panel_width()));
+        let mut regions = [Region::default(); MAX_SLOTS + 2];
+        for slot in 0..cell.slots() {
+            regions[slot] =
+                self.slots.region(rows.clone(), slot * units + own.start..slot * units + own.end);
+        }
+        if let Some(d_output) = self.d_output {
+            regions[MAX_SLOTS] = d_output.block(rows, outputs.clone()).into();
+        }
+        if turn > 0 && with_equations!(cell, |E| E::CARRIES_HIDDEN) {
+            let earlier = task.live(&self.walk, turn - 1).1;
+            regions[MAX_SLOTS + 1] = self.states[0].block(earlier, outputs).into();
+        }
+        regions
+    }
+
     /// Adds what flows back through the recurrent product of `turn` to the state's gradient.
     unsafe fn through_product(&self, turn: usize, task: &Task) {
         if turn == self.walk.steps() {
@@ -100,10 +121,13 @@ impl Stepper<'_> {
         let Walk { cell, units, width, .. } = self.walk;
         let (live, rows) = task.live(&self.walk, turn);
         let cols = task.cols(width, panel_width());
+        let needs =
+            turn.checked_sub(1).map(|earlier| self.needs(earlier, task)).unwrap_or_default();
         // SAFETY: this phase only reads the slots of `turn`, and writes this task's part.
         unsafe {
             let mut d_hidden = self.d_hidden.write(live.clone(), cols.clone());
             for (gates, slot) in cell.joint_runs() {
+                let soon = if slot == 0 { &needs[..] } else { &[] };
                 let d_sums =
                     self.slots.read(rows.clone(), slot * units..(slot + gates.len()) * units);
                 let multiply = |out: MatMut, start| {
@@ -114,6 +138,7 @@ impl Stepper<'_> {
                         self.weight_hh,
                         gates.start * units,
                         cols.clone(),
+                        soon,
                     )
                 };
                 let Some(mask) = self.masks.state else {
@@ -167,7 +192,7 @@ impl Stepper<'_> {
             let d_inner = self.d_inner.write(live, cols.clone());
             if let Some(weight) = self.weight_hr {
                 let d_projected = self.d_projected.read(rows, 0..width);
-                product_block(d_inner, Start::Zero, d_projected, weight, 0, cols.clone());
+                product_block(d_inner, Start::Zero, d_projected, weight, 0, cols.clone(), &[]);
                 self.differentiate(self.d_inner, turn, task, &cols);
             } else {
                 let d_candidate = self.slots.read(rows, 2 * units..3 * units);
@@ -178,6 +203,7 @@ impl Stepper<'_> {
                     self.weight_hh,
                     2 * units,
                     cols.clone(),
+                    &[],
                 );
                 vectorized!(|simd| self.through_reset(simd, turn, task, &cols));
             }

@@ -15,9 +15,9 @@ use crate::kernels::product::{product_block, product_on};
 use crate::kernels::{Mat, MatMut, Panels, Sheet, Start};
 
 /// Floats of input sums that are computed ahead of the loop at a time, so that they stay in cache.
-const AHEAD_FLOATS: usize = 1 << 17;
+const AHEAD_FLOATS: usize = 1 << 16;
 /// Fewer rows than this would not repay reading the input weights again.
-const AHEAD_ROWS: usize = 192;
+const AHEAD_ROWS: usize = 96;
 
 /// The operands of a forward pass. Weights are transposed.
 pub struct Forward<'a> {
@@ -201,7 +201,7 @@ impl Stepper<'_> {
         unsafe {
             let fed = self.fed[turn % 2].read(part.live.clone(), 0..width);
             let sums = self.sums[0].write(part.live.clone(), cols.clone());
-            product_block(sums, Start::Zero, fed, self.weight_hh, 0, cols);
+            product_block(sums, Start::Zero, fed, self.weight_hh, 0, cols, &[]);
             if cell == Cell::GruResetFirst {
                 return vectorized!(|simd| self.reset(simd, &part));
             }
@@ -223,11 +223,11 @@ impl Stepper<'_> {
             if self.walk.cell == Cell::GruResetFirst {
                 let cols = cols.start..part.padded_end;
                 let sums = self.sums[1].write(part.live.clone(), cols.clone());
-                product_block(sums, Start::Zero, inner, weight, 0, cols);
+                product_block(sums, Start::Zero, inner, weight, 0, cols, &[]);
                 vectorized!(|simd| self.activate::<_, GruResetFirst>(simd, &part));
             } else {
                 let output = self.output.write(part.rows.clone(), cols.clone());
-                product_block(output, Start::Zero, inner, weight, 0, cols);
+                product_block(output, Start::Zero, inner, weight, 0, cols, &[]);
             }
             self.publish(&part);
         }
