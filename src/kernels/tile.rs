@@ -12,7 +12,6 @@ pub const UNROLLED: usize = 4;
 
 /// The operands of `out = start + left * right` for a few rows, where `right` is some panels. The
 /// floats of a row of `left` lie `STEP` apart.
-#[derive(Clone, Copy)]
 pub struct Strip<const STEP: usize> {
     pub out: Rows,
     pub start: Option<Rows>,
@@ -30,7 +29,7 @@ impl<const STEP: usize> Strip<STEP> {
     /// # Safety
     /// `out` and any `start` must hold `rows` by `cols` floats, `left` `rows` by `depth`, and each
     /// panel that `cols` reaches `depth` rows. Only `start` may overlap `out`.
-    pub unsafe fn run(self, format: Format, rows: usize, cols: usize, soon: &mut Lookahead) {
+    pub unsafe fn run(&self, format: Format, rows: usize, cols: usize, soon: &mut Lookahead) {
         // SAFETY: the caller's promise, passed on.
         unsafe {
             if format == Format::F32 {
@@ -46,7 +45,7 @@ impl<const STEP: usize> Strip<STEP> {
 
     #[inline(always)]
     unsafe fn with<R: Registers>(
-        self,
+        &self,
         registers: R,
         rows: usize,
         cols: usize,
@@ -68,60 +67,52 @@ impl<const STEP: usize> Strip<STEP> {
 }
 
 /// A strip of `ROWS` rows. Every method is unsafe as [`Strip::run`] is.
-struct Tiles<R, const ROWS: usize, const STEP: usize>(Strip<STEP>, R);
+///
+/// The strip is borrowed, since reading a fresh copy would wait for the last tile's stores.
+struct Tiles<'a, R, const ROWS: usize, const STEP: usize>(&'a Strip<STEP>, R);
 
-impl<R: Registers, const ROWS: usize, const STEP: usize> Tiles<R, ROWS, STEP> {
+impl<R: Registers, const ROWS: usize, const STEP: usize> Tiles<'_, R, ROWS, STEP> {
     /// Covers the columns with tiles of `WIDE` vectors, if not 0, and then of up to one panel.
     #[inline(always)]
-    unsafe fn across<const WIDE: usize>(mut self, mut cols: usize, soon: &mut Lookahead) {
-        let lanes = R::LANES;
-        // SAFETY: each tile lies within the `cols` that remain, and starts a panel.
+    unsafe fn across<const WIDE: usize>(self, cols: usize, soon: &mut Lookahead) {
+        let (lanes, width, mut col) = (R::LANES, R::PANEL_VECTORS * R::LANES, 0);
+        // SAFETY: each tile lies within `cols`, and starts a panel.
         unsafe {
-            while WIDE > 0 && cols >= WIDE * lanes {
-                self.tile::<WIDE>(lanes, soon);
-                cols -= self.advance(WIDE);
+            while WIDE > 0 && col + WIDE * lanes <= cols {
+                self.tile::<WIDE>(col, lanes, soon);
+                col += WIDE * lanes;
             }
-            while cols > 0 {
-                self.panel(cols.min(R::PANEL_VECTORS * lanes), soon);
-                cols = cols.saturating_sub(self.advance(R::PANEL_VECTORS));
+            while col < cols {
+                self.panel(col, width.min(cols - col), soon);
+                col += width;
             }
         }
     }
 
-    /// Returns the columns that it passed.
+    /// The first `cols` of the panel that starts at `col`.
     #[inline(always)]
-    fn advance(&mut self, vectors: usize) -> usize {
-        let (strip, cols) = (&mut self.0, vectors * R::LANES);
-        strip.out = strip.out.from(0, cols);
-        strip.start = strip.start.map(|start| start.from(0, cols));
-        strip.panel = strip.panel.wrapping_add(vectors / R::PANEL_VECTORS * strip.panel_stride);
-        cols
-    }
-
-    /// The first `cols` of one panel.
-    #[inline(always)]
-    unsafe fn panel(&self, cols: usize, soon: &mut Lookahead) {
+    unsafe fn panel(&self, col: usize, cols: usize, soon: &mut Lookahead) {
         let vectors = cols.div_ceil(R::LANES);
         let last = cols - (vectors - 1) * R::LANES;
         // SAFETY: the caller's promise, passed on.
         unsafe {
             match vectors {
-                1 => self.tile::<1>(last, soon),
-                _ if const { R::PANEL_VECTORS == 2 } => self.tile::<2>(last, soon),
-                2 => self.tile::<2>(last, soon),
-                3 => self.tile::<3>(last, soon),
-                _ => self.tile::<4>(last, soon),
+                1 => self.tile::<1>(col, last, soon),
+                _ if const { R::PANEL_VECTORS == 2 } => self.tile::<2>(col, last, soon),
+                2 => self.tile::<2>(col, last, soon),
+                3 => self.tile::<3>(col, last, soon),
+                _ => self.tile::<4>(col, last, soon),
             }
         }
     }
 
     /// Each tile is a function of its own, so that nothing else competes for its registers.
     #[inline(never)]
-    unsafe fn tile<const VECTORS: usize>(&self, last: usize, soon: &mut Lookahead) {
+    unsafe fn tile<const VECTORS: usize>(&self, col: usize, last: usize, soon: &mut Lookahead) {
         self.1.enable(
             #[inline(always)]
             // SAFETY: the caller's promise, passed on.
-            || unsafe { self.multiply::<VECTORS>(last, soon) },
+            || unsafe { self.multiply::<VECTORS>(col, last, soon) },
         );
     }
 
@@ -129,10 +120,12 @@ impl<R: Registers, const ROWS: usize, const STEP: usize> Tiles<R, ROWS, STEP> {
     /// last vector has `last` columns of results.
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "the indices also address memory")]
-    unsafe fn multiply<const VECTORS: usize>(&self, last: usize, soon: &mut Lookahead) {
-        let Strip { out, start, left, panel, panel_stride, depth, ahead } = self.0;
+    unsafe fn multiply<const VECTORS: usize>(&self, col: usize, last: usize, soon: &mut Lookahead) {
+        let Strip { out, start, left, panel, panel_stride, depth, ahead } = *self.0;
         let registers = self.1;
         let (lanes, per_panel) = (R::LANES, R::PANEL_VECTORS);
+        let (out, start) = (out.from(0, col), start.map(|start| start.from(0, col)));
+        let panel = panel.wrapping_add(col / (per_panel * lanes) * panel_stride);
         let is_whole = |v: usize| v + 1 < VECTORS || last == lanes;
         let zero = registers.splat(0.0);
         let mut sums = [[zero; VECTORS]; ROWS];
@@ -163,8 +156,9 @@ impl<R: Registers, const ROWS: usize, const STEP: usize> Tiles<R, ROWS, STEP> {
                 if busy {
                     soon.fetch((per_panel * lanes).div_ceil(LINE));
                 }
-                // A turn reads `UNROLLED` rows of a panel, and asks for one row's worth.
-                for line in (0..per_panel * lanes).step_by(LINE) {
+                // A turn reads `UNROLLED` rows of a panel, and asks for one row's worth. A single
+                // row waits for its loads, so it has no time to spare.
+                for line in (0..if ROWS > 1 { per_panel * lanes } else { 0 }).step_by(LINE) {
                     prefetch(
                         panel.wrapping_offset(ahead).wrapping_add(turn * per_panel * lanes + line),
                     );
