@@ -9,7 +9,7 @@ use crate::{Gradients, Recorded, Result, Tensor};
 /// Logits in a block, so that they stay in the last cache while they are used three times.
 const BLOCK_LOGITS: usize = 1 << 21;
 /// A smaller block would not repay a pass over the weights and their gradient.
-const BLOCK_TOKENS: usize = 240;
+const BLOCK_TOKENS: usize = 480;
 
 impl LinearRef<'_> {
     /// The cross-entropy of this layer's outputs for `x`, `[.., inputs]`, against `targets`, `[..]`,
