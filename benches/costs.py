@@ -51,14 +51,14 @@ def resident_bytes(field: str) -> int:
 
 
 def torch_peak_bytes(bench: Bench, job: Job) -> int:
-    """As `peak_bytes` in `measure/layers.rs`, once a tiny pass has loaded PyTorch's code."""
+    """As `peak_bytes` in `measure/layers.rs`, once a tiny pass has set PyTorch up."""
     torch.set_num_threads(bench.threads)
     torch_pass(bench, job | {"lengths": [2, 1]}, None, False)()
-    before = resident_bytes("VmRSS:")
+    before = resident_bytes("RssAnon:")
     call = torch_pass(bench, job, None, False)
     for _ in range(3):
         call()
-    return resident_bytes("VmHWM:") - before
+    return resident_bytes("VmHWM:") - resident_bytes("RssFile:") - before
 
 
 def memory(bench: Bench) -> None:

@@ -84,12 +84,13 @@ impl Layer {
         median(|| Ok(pool.install(|| once(&mut pass))? / once(&mut pass)?))
     }
 
-    /// What three passes add to the resident memory at most, with their weights and inputs.
+    /// What three passes add to the resident memory at most, with their weights and inputs, but
+    /// without the code that they load.
     pub fn peak_bytes(&self, device: &Device) -> Result<f64> {
-        let before = resident_bytes("VmRSS:")?;
+        let before = resident_bytes("RssAnon:")?;
         let mut pass = self.pass(device)?;
         (0..3).try_for_each(|_| pass())?;
-        Ok(resident_bytes("VmHWM:")? - before)
+        Ok(resident_bytes("VmHWM:")? - resident_bytes("RssFile:")? - before)
     }
 
     /// The time of a backward pass from the final state alone, whose gradient vanishes on its way,
