@@ -36,7 +36,7 @@ pub use buffer::{Buffer, release_buffers};
 pub use isa::instruction_set;
 pub use mask::Mask;
 pub use matrix::{Mat, MatMut};
-pub use outer::outer_product;
+pub use outer::{outer_product, outer_rows};
 pub use panels::Panels;
 pub use product::{Start, product};
 pub use sheet::Sheet;

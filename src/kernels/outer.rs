@@ -13,14 +13,17 @@ use super::product::{BLOCK_DEPTH, Left, multiply, product, useful_threads};
 use super::tile::TILE_ROWS;
 use super::{Mat, MatMut, Panels, Sheet, Start};
 
-/// Rows of the right side that are laid out at a time, which bounds the workspace.
-const SLAB: usize = 2 * BLOCK_DEPTH;
 /// Rows of the result in a task, whose part of the left side is copied into L2.
 const BAND: usize = 12 * TILE_ROWS;
 /// A strip's columns of the left side, with room to move them as one vector.
 const STEP: usize = 8;
 /// Rows of the left side that are summed, rounded and copied together, while they are in L1.
 const TOGETHER: usize = 16;
+
+/// The most rows of its operands that [`outer_product`] takes in one pass over the result.
+pub fn outer_rows(format: Format) -> usize {
+    BLOCK_DEPTH * format.per_float()
+}
 
 /// `out = start + transpose(left) * right`, and `sums +=` the sum of `left`'s rows: the gradients of
 /// a weight and its bias, from those of the outputs (`left`) and from the inputs (`right`).
@@ -34,47 +37,27 @@ pub fn outer_product(
 ) {
     let rows = left.cols();
     let cols = right.cols();
-    let per_float = format.per_float();
     assert_eq!((out.rows(), out.cols(), left.rows()), (rows, cols, right.rows()));
     if left.rows() == 0 {
         return product(out, start, Mat::new(&[], rows, 0), &Panels::of(right, format));
     }
     let (out, sums) = (out.share(), sums.map(|sums| MatMut::new(sums, 1, rows).share()));
-    for slab in even_parts(left.rows(), SLAB) {
+    for slab in even_parts(left.rows(), outer_rows(format)) {
         let panels = Panels::of(right.row_block(slab.clone()), format);
         let threads = useful_threads(parallel::threads(), rows * cols * slab.len());
         let tasks = rows.div_ceil(BAND).next_multiple_of(threads);
         let band_of = |task: usize| part(rows, TILE_ROWS, tasks, task % tasks);
-        let block = |task: usize, depths: &Range<usize>| {
-            let own = per_float * depths.start..slab.len().min(per_float * depths.end);
-            left.row_block(slab.clone()).block(own, band_of(task))
-        };
-        let all_depths: Vec<_> = even_parts(panels.rows(), BLOCK_DEPTH).collect();
+        let block = |task: usize| left.block(slab.clone(), band_of(task));
+        let start = if slab.start == 0 { start } else { Start::Output };
         parallel::for_each(threads, tasks, |task| {
             let (band, mut turned) = (band_of(task), Turned::default());
-            for (index, depths) in all_depths.iter().enumerate() {
-                // SAFETY: each task has its own band.
-                let (out, sums) = unsafe {
-                    (
-                        out.write(band.clone(), 0..cols),
-                        sums.map(|all| all.write(0..1, band.clone())),
-                    )
-                };
-                turned.fill(block(task, depths), sums, format);
-                let (later, index) =
-                    ((index + 1) / all_depths.len(), (index + 1) % all_depths.len());
-                let next = [block(task + later, &all_depths[index]).into()];
-                let start = if slab.start + depths.start == 0 { start } else { Start::Output };
-                multiply(
-                    out,
-                    start,
-                    &mut turned,
-                    &panels,
-                    depths.start,
-                    0..cols,
-                    &mut Lookahead::new(&next),
-                );
-            }
+            // SAFETY: each task has its own band.
+            let (out, sums) = unsafe {
+                (out.write(band.clone(), 0..cols), sums.map(|all| all.write(0..1, band)))
+            };
+            turned.fill(block(task), sums, format);
+            let next = [block(task + 1).into()];
+            multiply(out, start, &mut turned, &panels, 0, 0..cols, &mut Lookahead::new(&next));
         });
     }
 }

@@ -123,6 +123,11 @@ impl Panels {
         self.depth.div_ceil(self.format.per_float())
     }
 
+    /// What a product reads, which leaves out the padding.
+    pub(super) fn bytes(&self) -> usize {
+        self.rows() * gate_columns(self.cols) * size_of::<f32>()
+    }
+
     pub(super) fn values(&self) -> &[f32] {
         &self.values
     }

@@ -3,6 +3,7 @@
 //! The calling thread works too. Threads claim their work and wait only for work that is claimed,
 //! so one thread can finish alone if the others are busy or descheduled.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -11,13 +12,21 @@ use super::MatMut;
 
 /// Floats in one task of a pass over memory: enough to repay waking a thread.
 pub const CHUNK: usize = 1 << 15;
+/// Polls before a waiting thread looks for shares that their owners have not claimed.
+const PATIENCE: usize = 100;
 /// Polls before a waiting thread starts to yield its core.
 const SPINS: usize = 2000;
 /// How long a thread waits for its team before it may sleep: many times what waking it costs.
 const LINGER: Duration = Duration::from_millis(1);
 
+thread_local! {
+    /// The threads that are left to this one's work by [`side_by_side`].
+    static ALLOWED: Cell<usize> = const { Cell::new(usize::MAX) };
+}
+
+/// How many threads the caller's work may take.
 pub fn threads() -> usize {
-    rayon::current_num_threads()
+    rayon::current_num_threads().min(ALLOWED.get())
 }
 
 /// Part `index` of `0..len` cut into `parts` nearly equal ones, at multiples of `grain`.
@@ -40,22 +49,34 @@ pub fn even_parts(len: usize, most: usize) -> impl Iterator<Item = Range<usize>>
 /// Offers `work` to that many threads. One that ends early stays awake for a while, since more work
 /// usually follows at once, and rayon would put it to sleep.
 fn team(members: usize, work: &(dyn Fn(usize) + Sync)) {
-    let working = AtomicUsize::new(0);
+    let (working, helpers) = (&AtomicUsize::new(0), &AtomicUsize::new(members - 1));
     let take_part = &|member| {
         working.fetch_add(1, Ordering::Relaxed);
         work(member);
         working.fetch_sub(1, Ordering::Relaxed);
-        let ended = Instant::now();
-        while working.load(Ordering::Relaxed) > 0 && ended.elapsed() < LINGER {
-            std::thread::yield_now();
-        }
+        linger(working);
     };
     rayon::in_place_scope(|scope| {
         for member in 1..members {
-            scope.spawn(move |_| take_part(member));
+            scope.spawn(move |_| {
+                take_part(member);
+                helpers.fetch_sub(1, Ordering::Relaxed);
+            });
         }
         take_part(0);
+        // A caller from outside the pool would wait for the scope's end asleep.
+        if rayon::current_thread_index().is_none() {
+            linger(helpers);
+        }
     });
+}
+
+/// Waits awake until `count` is zero, for at most [`LINGER`].
+fn linger(count: &AtomicUsize) {
+    let started = Instant::now();
+    while count.load(Ordering::Relaxed) > 0 && started.elapsed() < LINGER {
+        std::thread::yield_now();
+    }
 }
 
 /// Calls `task` once with each of `0..tasks`, on at most `threads` threads.
@@ -86,6 +107,25 @@ pub fn for_items<T: Send>(items: impl IntoIterator<Item = T>, task: impl Fn(T) +
         let item = items[index].lock().ok().and_then(|mut slot| slot.take());
         task(item.expect("each item is claimed once"));
     });
+}
+
+/// The results of a few large tasks, each of which gets its own part of the [`threads`].
+pub fn side_by_side<T: Send, R: Send>(items: Vec<T>, task: impl Fn(T) -> R + Sync) -> Vec<R> {
+    struct Restore(usize);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            ALLOWED.set(self.0);
+        }
+    }
+
+    let (all, count) = (threads(), items.len());
+    let mut results: Vec<_> = items.iter().map(|_| None).collect();
+    for_items(items.into_iter().zip(&mut results).enumerate(), |(index, (item, result))| {
+        let _restore = Restore(ALLOWED.replace(part(all, 1, count, index).len().max(1)));
+        *result = Some(task(item));
+    });
+    results.into_iter().flatten().collect()
 }
 
 /// Calls `task` with each range of [`CHUNK`] positions and that range of every slice.
@@ -147,30 +187,52 @@ pub fn for_phases(phases: usize, shares: usize, task: impl Fn(usize, usize) + Sy
     let (done, failed) = (OwnLine::default(), AtomicBool::new(false));
     team(shares, &|member| {
         let _alarm = Alarm(&failed);
+        // Looking at another's claim takes the line from its cache, so this waits for a sign of need.
+        let mut helped = false;
         loop {
             let phase = done.0.load(Ordering::Acquire) / shares;
             if phase == phases {
                 return;
             }
-            for share in (member..shares).chain(0..member) {
+            let take = |share: usize| {
                 let claim = &claimed[share].0;
-                if claim.load(Ordering::Relaxed) == phase
-                    && claim
-                        .compare_exchange(phase, phase + 1, Ordering::Relaxed, Ordering::Relaxed)
-                        .is_ok()
-                {
+                let won = claim.load(Ordering::Relaxed) == phase
+                    && claim.fetch_max(phase + 1, Ordering::Relaxed) == phase;
+                if won {
                     task(phase, share);
                     done.0.fetch_add(1, Ordering::AcqRel);
                 }
-            }
-            let mut polls = 0;
-            while done.0.load(Ordering::Relaxed) < (phase + 1) * shares {
+                won
+            };
+            take(member);
+            let patience = if std::mem::take(&mut helped) { 0 } else { PATIENCE };
+            for polls in 0.. {
+                if done.0.load(Ordering::Relaxed) >= (phase + 1) * shares {
+                    break;
+                }
                 if failed.load(Ordering::Relaxed) {
                     return;
                 }
-                polls += 1;
+                if polls == patience {
+                    (member + 1..shares).chain(0..member).for_each(|share| helped |= take(share));
+                }
                 if polls < SPINS { std::hint::spin_loop() } else { std::thread::yield_now() }
             }
         }
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tasks_side_by_side_share_the_threads_and_give_them_back() {
+        for (all, parts) in [(1, [1, 1]), (2, [1, 1]), (5, [2, 3]), (16, [8, 8])] {
+            rayon::ThreadPoolBuilder::new().num_threads(all).build().unwrap().install(|| {
+                assert_eq!(side_by_side(vec![(); 2], |()| threads()), parts);
+                assert_eq!(rayon::broadcast(|_| threads()), vec![all; all]);
+            });
+        }
+    }
 }

@@ -3,12 +3,9 @@
 use super::Cell;
 use crate::kernels::parallel::even_parts;
 use crate::kernels::recurrence::{Forward, Masks, Saved, Walk};
-use crate::kernels::{Mat, MatMut, Sheet};
+use crate::kernels::{Mat, MatMut, Sheet, outer_rows};
 use crate::param::Outer;
 use crate::{Gradients, Param, Result};
-
-/// Tokens whose previous states are gathered at a time, which bounds the workspace.
-const GATHERED_ROWS: usize = 1024;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Direction {
@@ -66,6 +63,7 @@ impl Direction {
             memories: None,
             hidden,
             memory,
+            from_zero: false,
         })
     }
 
@@ -75,40 +73,38 @@ impl Direction {
         traces: Traces,
         gradients: &mut Gradients,
     ) -> Result<()> {
-        let cell = walk.cell;
-        let units = walk.units;
-        let tokens = traces.input.rows();
-        let (slots, inner) = (traces.saved.slots.view(), traces.saved.inner.view());
-        let d_sums =
-            |first: usize, count: usize| slots.col_block(first * units..(first + count) * units);
+        let Walk { cell, units, width, .. } = walk;
+        let Traces { saved, d_projected, input, states, state_mask } = traces;
         let recurrent = |gate| Outer {
             weight: &self.weight_hh,
             bias: self.bias_hh.as_ref(),
             first_row: gate * units,
         };
-        let to = Outer { weight: &self.weight_ih, bias: self.bias_ih.as_ref(), first_row: 0 };
-        gradients.add_outer(to, d_sums(0, cell.gates()), traces.input)?;
-        for rows in even_parts(tokens, GATHERED_ROWS).chain((tokens == 0).then_some(0..0)) {
-            let mut previous = Sheet::stale(rows.len(), walk.width);
-            walk.recurrent_inputs(
-                previous.view_mut(),
-                rows.start,
-                traces.states,
-                traces.state_mask,
-            );
+        let (tokens, most) = (input.rows(), outer_rows(self.weight_hh.device().format()));
+        // A block stays in cache for all its products. Even with no tokens there is one, which gives
+        // the parameters gradients of zero.
+        for rows in even_parts(tokens, most).chain((tokens == 0).then_some(0..0)) {
+            let d_sums = |first: usize, count: usize| {
+                saved.slots.view().block(rows.clone(), first * units..(first + count) * units)
+            };
+            let inner = || saved.inner.view().row_block(rows.clone());
+            let to = Outer { weight: &self.weight_ih, bias: self.bias_ih.as_ref(), first_row: 0 };
+            gradients.add_outer(to, d_sums(0, cell.gates()), input.row_block(rows.clone()))?;
+
+            let mut previous = Sheet::stale(rows.len(), width);
+            walk.recurrent_inputs(previous.view_mut(), rows.start, states, state_mask);
             for (gates, slot) in cell.joint_runs() {
-                let d = d_sums(slot, gates.len()).row_block(rows.clone());
+                let d = d_sums(slot, gates.len());
                 gradients.add_outer(recurrent(gates.start), d, previous.view())?;
             }
-        }
-        for gate in cell.joint_gates()..cell.gates() {
-            gradients.add_outer(recurrent(gate), d_sums(gate, 1), inner)?;
-        }
-        match self.weight_hr.as_ref().zip(traces.d_projected) {
-            Some((weight, d)) => {
-                gradients.add_outer(Outer { weight, bias: None, first_row: 0 }, d, inner)
+            for gate in cell.joint_gates()..cell.gates() {
+                gradients.add_outer(recurrent(gate), d_sums(gate, 1), inner())?;
             }
-            None => Ok(()),
+            if let Some((weight, d)) = self.weight_hr.as_ref().zip(d_projected) {
+                let to = Outer { weight, bias: None, first_row: 0 };
+                gradients.add_outer(to, d.row_block(rows.clone()), inner())?;
+            }
         }
+        Ok(())
     }
 }

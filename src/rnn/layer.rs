@@ -5,7 +5,7 @@ use super::stage::{StagePass, StageRecord};
 use super::state::LayerState;
 use super::{Cell, RnnConfig};
 use crate::error::check_size;
-use crate::kernels::recurrence::{self, Backward, Masks, Saved, Walk, Workspace};
+use crate::kernels::recurrence::{self, Backward, Forward, Masks, Saved, Walk, Workspace};
 use crate::kernels::{Mask, Mat, Start, parallel, product};
 use crate::packed::{Packing, Sequences};
 use crate::param::Handle;
@@ -109,7 +109,6 @@ impl Layer {
         })
     }
 
-    /// Directions share the threads while their time loops run side by side.
     fn walk(&self, direction: usize) -> Walk<'_> {
         Walk {
             cell: self.cell,
@@ -117,9 +116,7 @@ impl Layer {
             width: self.width,
             offsets: self.packing.step_offsets(),
             reverse: direction == 1,
-            threads: parallel::part(parallel::threads(), 1, self.directions.len(), direction)
-                .len()
-                .max(1),
+            threads: parallel::threads(),
         }
     }
 
@@ -164,6 +161,17 @@ impl Layer {
         ))
     }
 
+    /// The input's gradient, from those of each direction's sums.
+    fn d_input(&self, shape: &[usize], saved: Vec<Saved>) -> Result<Tensor> {
+        let mut d_input = Tensor::build(shape, |_| ())?;
+        for (index, (direction, saved)) in self.directions.iter().zip(saved).enumerate() {
+            let d_sums = saved.slots.view().col_block(0..self.cell.gates() * self.units);
+            let start = if index == 0 { Start::Zero } else { Start::Output };
+            product(d_input.matrix_mut(1)?, start, d_sums, direction.weight_ih.panels()?);
+        }
+        Ok(d_input)
+    }
+
     pub fn forward(
         self,
         input: Tensor,
@@ -178,32 +186,24 @@ impl Layer {
             .keep_cells
             .then(|| Tensor::build(&[tokens, count * self.units], |_| ()))
             .transpose()?;
-        let mut spaces: Vec<_> = (0..count).map(|_| Workspace::default()).collect();
         let [hidden, memory] = &mut state;
-        let mut passes = Vec::new();
         let states =
             hidden.matrix_mut(1)?.split_cols(count).zip(memory.matrix_mut(1)?.split_cols(count));
         let all_memories = cells.as_mut().map(|cells| cells.matrix_mut(1)).transpose()?;
-        let mut memories = all_memories.map(|all| all.split_cols(count));
-        for (index, (output, (hidden, memory))) in
-            output.matrix_mut(1)?.split_cols(count).zip(states).enumerate()
-        {
-            let mut pass = self.directions[index].operands(
-                self.cell,
-                input.matrix(1)?,
-                output,
-                [hidden, memory],
-            )?;
-            pass.masks = self.masks(index)?;
-            pass.memories = memories.as_mut().and_then(Iterator::next);
-            passes.push((self.walk(index), pass));
-        }
-        parallel::for_items(passes.into_iter().zip(&mut spaces), |((walk, pass), space)| {
-            recurrence::forward(walk, pass, space, save)
+        let mut memories = all_memories.into_iter().flat_map(|all| all.split_cols(count));
+        let outputs =
+            output.matrix_mut(1)?.split_cols(count).map(move |own| (own, memories.next()));
+        let (x, parts) = (input.matrix(1)?, outputs.zip(states).enumerate().collect());
+        let saved = parallel::side_by_side(parts, |(index, ((output, memories), state))| {
+            let pass = self.directions[index].operands(self.cell, x, output, state.into())?;
+            let (masks, from_zero) = (self.masks(index)?, initial[0].is_none());
+            let (pass, mut space) =
+                (Forward { masks, memories, from_zero, ..pass }, Workspace::default());
+            recurrence::forward(self.walk(index), pass, &mut space, save);
+            Ok(space.saved)
         });
-        drop(memories);
+        let saved = saved.into_iter().collect::<Result<_>>()?;
         let state = self.unsorted(&state)?;
-        let saved = spaces.into_iter().map(|space| space.saved).collect();
         let record = initial_hidden.map(|initial_hidden| LayerRecord {
             layer: self,
             input,
@@ -232,54 +232,43 @@ impl LayerRecord {
     ) -> Result<(Option<Tensor>, LayerState)> {
         let Self { layer, input, output, initial_hidden, mut saved } = self;
         let count = layer.directions.len();
-        let states = |index| {
-            Ok::<_, crate::Error>([
-                layer.half(&output, index)?,
-                layer.half(&initial_hidden, index)?,
-            ])
-        };
         let mut d_state = layer.sorted(d_final)?;
         let [d_hidden, d_memory] = &mut d_state;
-        let mut passes = Vec::new();
         let d_states = d_hidden
             .matrix_mut(1)?
             .split_cols(count)
             .zip(d_memory.matrix_mut(1)?.split_cols(count));
-        for (index, (saved, (d_hidden, d_memory))) in saved.iter_mut().zip(d_states).enumerate() {
-            let direction = &layer.directions[index];
+        let mut reverse = Gradients::new();
+        let sums = saved.iter_mut().zip([&mut *gradients, &mut reverse]);
+        let parts = sums.zip(d_states).enumerate().collect();
+        let ends = parallel::side_by_side(parts, |(index, ((saved, gradients), d_state))| {
+            let (direction, walk) = (&layer.directions[index], layer.walk(index));
+            let states = [layer.half(&output, index)?, layer.half(&initial_hidden, index)?];
+            let masks = layer.masks(index)?;
             let pass = Backward {
                 weight_hh: direction.weight_hh.panels()?,
                 weight_hr: direction.weight_hr.as_ref().map(Param::panels).transpose()?,
-                masks: layer.masks(index)?,
+                masks,
                 saved,
-                states: states(index)?,
+                states,
                 d_output: layer.optional_half(d_output, index)?,
                 d_memories: layer.optional_half(d_cells, index)?,
-                d_hidden,
-                d_memory,
+                d_hidden: d_state.0,
+                d_memory: d_state.1,
             };
-            passes.push((layer.walk(index), pass));
-        }
-        let mut d_projected: Vec<_> = (0..count).map(|_| None).collect();
-        parallel::for_items(passes.into_iter().zip(&mut d_projected), |((walk, pass), result)| {
-            *result = recurrence::backward(walk, pass)
-        });
-        let mut d_input = wants_input.then(|| Tensor::build(input.shape(), |_| ())).transpose()?;
-        for (index, (direction, saved)) in layer.directions.iter().zip(saved).enumerate() {
-            if let Some(d_input) = &mut d_input {
-                let d_sums = saved.slots.view().col_block(0..layer.cell.gates() * layer.units);
-                let start = if index == 0 { Start::Zero } else { Start::Output };
-                product(d_input.matrix_mut(1)?, start, d_sums, direction.weight_ih.panels()?);
-            }
+            let d_projected = recurrence::backward(walk, pass);
             let traces = Traces {
-                saved: &saved,
-                d_projected: d_projected[index].as_ref().map(|sheet| sheet.view()),
+                saved,
+                d_projected: d_projected.as_ref().map(|sheet| sheet.view()),
                 input: input.matrix(1)?,
-                states: states(index)?,
-                state_mask: layer.masks(index)?.state,
+                states,
+                state_mask: masks.state,
             };
-            direction.add_gradients(layer.walk(index), traces, gradients)?;
-        }
+            direction.add_gradients(walk, traces, gradients)
+        });
+        ends.into_iter().collect::<Result<()>>()?;
+        gradients.accumulate(reverse)?;
+        let d_input = wants_input.then(|| layer.d_input(input.shape(), saved)).transpose()?;
         layer.dropped.iter().try_for_each(|dropped| dropped.backward(gradients))?;
         Ok((d_input, layer.unsorted(&d_state)?))
     }

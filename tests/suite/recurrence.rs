@@ -109,6 +109,44 @@ fn results_are_the_same_bits_on_any_count_of_threads() -> Outcome {
 }
 
 #[test]
+fn no_initial_state_is_the_same_bits_as_zeros() -> Outcome {
+    let rng = &mut Rng::new(1);
+    let configs = CELLS.map(|cell| Rnn::builder(cell, 9, 140));
+    for config in configs.into_iter().chain([Rnn::builder(Cell::Lstm, 9, 140).proj_size(70)]) {
+        let lengths: Vec<_> = (0..40).map(|_| rng.below(12)).collect();
+        let (rnn, x) = (config.bidirectional(true).build(rng)?, random_pack(&lengths, 9, rng));
+        let expected = rnn.forward(&x, Some(&rnn.zero_state(lengths.len())?))?;
+        for threads in [1, 4, 16] {
+            let found = on_threads(threads, || rnn.forward(&x, None))?;
+            assert!(found.output() == expected.output() && found.state() == expected.state());
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_large_batch_has_the_summed_gradients_of_its_sequences() -> Outcome {
+    let (rng, lengths) = (&mut Rng::new(1), [400, 150, 333, 290]);
+    let configs = CELLS.map(|cell| Rnn::builder(cell, 3, 10));
+    for config in configs.into_iter().chain([Rnn::builder(Cell::Lstm, 3, 10).proj_size(7)]) {
+        let rnn = config.bidirectional(true).build(rng)?;
+        let x = random(&[400, 4, 3], rng).to_array::<Ix3>()?;
+        let add = |own: std::ops::Range<usize>, gradients: &mut Gradients| {
+            let x = pack_padded(&x.slice(s![.., own.clone(), ..]), &lengths[own], TIME_MAJOR)?;
+            let pass = rnn.forward_train(&x, None, None)?;
+            pass.record.backward(Some(pass.output.output().data()), None, gradients).map(drop)
+        };
+        let (mut whole, mut summed) = (Gradients::new(), Gradients::new());
+        add(0..4, &mut whole)?;
+        (0..4).try_for_each(|index| add(index..index + 1, &mut summed))?;
+        for (name, param) in rnn.params() {
+            assert_close(name, &whole.get(param)?.unwrap(), &summed.get(param)?.unwrap());
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn a_layer_can_be_called_from_inside_rayon() -> Outcome {
     use rayon::prelude::*;
     let rng = &mut Rng::new(1);

@@ -39,6 +39,8 @@ pub struct Forward<'a> {
     pub hidden: MatMut<'a>,
     /// `[B, H]` likewise, or no columns for a cell without memory.
     pub memory: MatMut<'a>,
+    /// Whether `hidden` starts as zeros, so that a sequence's first step needs no recurrent product.
+    pub from_zero: bool,
 }
 
 /// The buffers of a forward pass. Another pass of the same size allocates nothing.
@@ -72,6 +74,7 @@ pub fn forward(walk: Walk, pass: Forward, space: &mut Workspace, save: bool) {
     let mut stepper = Stepper {
         walk,
         save,
+        from_zero: pass.from_zero,
         first_held: 0,
         weight_hh: pass.weight_hh,
         second_weight: pass.second_weight,
@@ -132,6 +135,7 @@ fn feed(mut fed: MatMut, hidden: Mat, mask: Option<Mat>) {
 struct Stepper<'a> {
     walk: Walk<'a>,
     save: bool,
+    from_zero: bool,
     /// The token in the first row of `slots` and `inner`.
     first_held: usize,
     weight_hh: &'a Panels,
@@ -197,10 +201,13 @@ impl Stepper<'_> {
         let gates = cell.joint_gates();
         let Some(part) = self.part(turn, task, units, gate_grain(gates)) else { return };
         let cols = gates * part.cols.start..gates * part.padded_end;
+        let Range { start, end } = part.live;
+        let fresh = if self.from_zero { self.walk.begun(turn).clamp(start, end) } else { end };
         // SAFETY: this phase writes only the other copy in `fed`, and this task's part of the rest.
         unsafe {
-            let fed = self.fed[turn % 2].read(part.live.clone(), 0..width);
-            let sums = self.sums[0].write(part.live.clone(), cols.clone());
+            self.sums[0].write(fresh..end, cols.clone()).fill(0.0);
+            let fed = self.fed[turn % 2].read(start..fresh, 0..width);
+            let sums = self.sums[0].write(start..fresh, cols.clone());
             product_block(sums, Start::Zero, fed, self.weight_hh, 0, cols, &[]);
             if cell == Cell::GruResetFirst {
                 return vectorized!(|simd| self.reset(simd, &part));

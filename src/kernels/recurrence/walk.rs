@@ -68,6 +68,11 @@ impl Walk<'_> {
         self.offsets[step]..self.offsets[step + 1]
     }
 
+    /// How many sequences were live in the turn before. Any others bring their initial state.
+    pub(super) fn begun(&self, turn: usize) -> usize {
+        turn.checked_sub(1).map_or(0, |earlier| self.rows(earlier).len())
+    }
+
     /// In `count` blocks of H columns, from the first of `units` in the first to the last in the last.
     #[inline(always)]
     pub(super) fn blocks(&self, count: usize, units: &Range<usize>) -> Range<usize> {
@@ -137,7 +142,7 @@ impl Walk<'_> {
     ) {
         let sizes = || turns.clone().map(|turn| self.rows(turn).len());
         let (tokens, widest) = (sizes().sum::<usize>(), sizes().max().unwrap_or(0));
-        let [lanes, shares] = self.partition(turns.len(), tokens, size_of_val(weights.values()));
+        let [lanes, shares] = self.partition(turns.len(), tokens, weights.bytes());
         // The first sequence of a lane, such that all lanes have about the same count of tokens.
         let edge = |lane: usize| match lane {
             0 => 0,
