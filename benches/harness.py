@@ -86,9 +86,11 @@ class Bench:
             for peer in reversed(ratios):
                 theirs[peer] = peers[peer]()
                 time.sleep(0.1)  # Its threads spin for a while.
+            # Load from outside can only lower a ceiling, so the higher of two is the truer.
+            before = self.ceiling() if operations else 0
             ours.append(self.ours(job))
             if operations:
-                shares.append(operations / ours[-1] / self.ceiling())
+                shares.append(operations / ours[-1] / max(before, self.ceiling()))
             for peer, own in ratios.items():
                 own.append(theirs[peer] / ours[-1])
             ratios = {
