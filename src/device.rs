@@ -1,10 +1,12 @@
-//! Where work runs, and in what precision.
+//! Where work runs, and in what precision. Every such decision is made here.
 
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::kernels::{EMULATE, Format};
+use crate::cell::Cell;
+use crate::cpu::matmul::Format;
+use crate::cpu::setup::lacks_bf16;
 use crate::{Error, Precision, Result};
 
 #[cfg(feature = "cuda-unpinned")]
@@ -23,6 +25,45 @@ impl Gpu {
 
     fn synchronize(&self) -> Result<()> {
         match *self {}
+    }
+}
+
+/// The backend that runs a piece of work.
+pub(crate) enum Placement {
+    Cpu,
+    #[cfg(feature = "cuda-unpinned")]
+    Gpu(Arc<Gpu>, Precision),
+}
+
+impl Placement {
+    pub fn is_cpu(&self) -> bool {
+        matches!(self, Self::Cpu)
+    }
+}
+
+/// What a recurrent network asks of a backend.
+pub(crate) struct RecurrentNeeds {
+    pub cell: Cell,
+    pub state_dropout: bool,
+    pub zoneout: bool,
+    pub keep_cells: bool,
+    /// The length of the longest sequence.
+    pub steps: usize,
+}
+
+impl RecurrentNeeds {
+    /// The first of these that cuDNN cannot meet.
+    fn beyond_cudnn(&self) -> Option<String> {
+        let has_cell = matches!(self.cell, Cell::Lstm | Cell::Gru | Cell::RnnTanh | Cell::RnnRelu);
+        let options = [
+            (!has_cell, self.cell.declaration().description),
+            (self.state_dropout, "state_dropout"),
+            (self.zoneout, "zoneout"),
+            (self.keep_cells, "keep_cells"),
+            (self.steps > 65_535, "sequences of over 65,535 steps"),
+        ];
+        let (_, option) = options.into_iter().find(|(is_lacking, _)| *is_lacking)?;
+        Some(format!("cuDNN lacks {option}"))
     }
 }
 
@@ -73,15 +114,16 @@ impl Device {
     /// If this is the CPU by choice, and it lacks the precision.
     pub fn with_precision(self, precision: Precision) -> Result<Self> {
         let lack = match precision {
-            Precision::Tf32 if self.gpu.is_none() => "a CPU has no tf32; use f32, or a GPU".into(),
-            Precision::Bf16 if self.gpu.is_none() && !Format::Bf16.is_available() => format!(
-                "bf16 needs AVX-512 with its bf16 extension, which this CPU's `{}` kernels lack; \
-                 use f32, or set {EMULATE}=1 for the same rounding at less than f32's speed",
-                crate::instruction_set()?
-            ),
-            _ => return Ok(Self { precision, ..self }),
+            _ if self.gpu.is_some() => None,
+            Precision::F32 => None,
+            Precision::Tf32 => Some("a CPU has no tf32; use f32, or a GPU".into()),
+            Precision::Bf16 => lacks_bf16()?,
         };
-        if self.automatic { Ok(self) } else { Err(Error::device(lack)) }
+        match lack {
+            None => Ok(Self { precision, ..self }),
+            Some(_) if self.automatic => Ok(self),
+            Some(lack) => Err(Error::device(lack)),
+        }
     }
 
     /// The precision of matrix products.
@@ -99,24 +141,50 @@ impl Device {
     /// # Errors
     /// If some of that work failed.
     pub fn synchronize(&self) -> Result<()> {
-        self.gpu().map_or(Ok(()), |gpu| gpu.synchronize())
-    }
-
-    pub(crate) fn gpu(&self) -> Option<&Arc<Gpu>> {
-        self.gpu.as_ref().map(|(_, gpu)| gpu)
-    }
-
-    /// That of the products that run on the host.
-    pub(crate) fn format(&self) -> Format {
-        if self.gpu.is_none() && self.precision == Precision::Bf16 {
-            Format::Bf16
-        } else {
-            Format::F32
+        match &self.gpu {
+            Some((_, gpu)) => gpu.synchronize(),
+            None => Ok(()),
         }
     }
 
-    pub(crate) fn is_automatic(&self) -> bool {
-        self.automatic
+    /// Where this device keeps data.
+    pub(crate) fn placement(&self) -> Placement {
+        match &self.gpu {
+            #[cfg(feature = "cuda-unpinned")]
+            Some((_, gpu)) => Placement::Gpu(gpu.clone(), self.precision),
+            _ => Placement::Cpu,
+        }
+    }
+
+    /// Where a recurrent network on this device runs one batch.
+    ///
+    /// # Errors
+    /// If this is a GPU by choice, and cuDNN cannot meet the needs.
+    pub(crate) fn place_recurrence(&self, needs: &RecurrentNeeds) -> Result<Placement> {
+        if self.gpu.is_none() {
+            return Ok(Placement::Cpu);
+        }
+        match needs.beyond_cudnn() {
+            Some(_) if self.automatic => Ok(Placement::Cpu),
+            Some(lack) => Err(Error::device(format!("{lack}; use the device cpu or auto"))),
+            // With no tokens there is nothing to compute, and cuDNN would refuse.
+            None if needs.steps == 0 => Ok(Placement::Cpu),
+            None => Ok(self.placement()),
+        }
+    }
+
+    /// Why an automatic device runs such a network on the CPU, if it does.
+    pub(crate) fn recurrence_fallback_reason(&self, needs: &RecurrentNeeds) -> Option<String> {
+        let lack = needs.beyond_cudnn().filter(|_| self.automatic);
+        self.fallback_reason().map(String::from).or(lack)
+    }
+
+    /// The format of the products that run on the CPU. Beside a GPU they are in f32.
+    pub(crate) fn cpu_format(&self) -> Format {
+        match self.precision {
+            Precision::Bf16 if self.gpu.is_none() => Format::Bf16,
+            _ => Format::F32,
+        }
     }
 }
 

@@ -161,6 +161,10 @@ pub(crate) fn check_positive(argument: &str, value: usize) -> Result<()> {
     ensure(value > 0, argument, "at least 1", value)
 }
 
+pub(crate) fn check_range(argument: &str, value: usize, most: usize) -> Result<()> {
+    ensure((1..=most).contains(&value), argument, format_args!("1 to {most}"), value)
+}
+
 pub(crate) fn check_probability(argument: &str, p: f32) -> Result<()> {
     ensure((0.0..=1.0).contains(&p), argument, "a probability from 0 to 1", p)
 }

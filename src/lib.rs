@@ -10,25 +10,35 @@ pub mod rnn;
 pub mod text;
 pub mod train;
 
+mod cell;
+mod cpu;
 #[cfg(feature = "cuda-unpinned")]
 mod cudnn;
 mod device;
 mod error;
 mod files;
-mod kernels;
+mod indices;
+mod layer_shape;
+mod mask;
+mod ops;
+mod parts;
 mod precision;
+mod primitives;
+mod recorded;
 mod rng;
 mod shape;
 mod storage;
 mod tensor;
+mod weights;
 
 pub use ndarray;
 
 pub use autograd::{Attention, Tape, Var};
+pub use cpu::memory::release_buffers;
+pub use cpu::setup::instruction_set;
 pub use device::Device;
 pub use embedding::{Bags, Embedding, EmbeddingBag};
 pub use error::{Error, Result};
-pub use kernels::{instruction_set, release_buffers};
 pub use nn::{CrossEntropy, Dropout, LayerNorm, Linear, LinearRef, Loss};
 pub use packed::{
     CattedSequence, Groups, Layout, Offsets, PackedSequence, Packing, Padding, Ragged, Reduction,

@@ -1,18 +1,23 @@
 //! Float data between layers.
 
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 
-use ndarray::{Array, ArrayD, ArrayRef, ArrayViewD, Axis, Dimension, IxDyn};
+use ndarray::{Array, Array1, ArrayD, ArrayRef, ArrayViewD, Dimension, IxDyn};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::cpu::kernels::copy::{copy_of, filled};
+use crate::cpu::memory::Buffer;
+use crate::cpu::threads::Threads;
+use crate::device::Placement;
 use crate::error::{check_size, ensure};
-use crate::kernels::elementwise::{combine, par_combine};
-use crate::kernels::{Buffer, Mat, MatMut, parallel};
-use crate::shape::{check_axis, concatenated_shape, fold, with_axis};
 use crate::storage::Storage;
 use crate::{Device, Error, Result};
+#[cfg(feature = "cuda-unpinned")]
+use crate::{
+    cudnn::{Array as GpuArray, Element, Gpu},
+    storage::OnGpu,
+};
 
 /// An immutable, row-major array of f32. A clone shares the data.
 ///
@@ -38,7 +43,7 @@ impl Tensor {
     /// # Errors
     /// If the shape has more than 2<sup>32</sup> elements.
     pub fn zeros(shape: &[usize]) -> Result<Self> {
-        Ok(Self::new(Buffer::filled(check_size("zeros", shape)?, 0.0), shape))
+        Ok(Self::on_host(filled(Threads::all(), check_size("zeros", shape)?, 0.0), shape))
     }
 
     /// The length of each axis.
@@ -81,20 +86,6 @@ impl Tensor {
         }
     }
 
-    /// Where along `axis` the largest value lies, without that axis. The first NaN or the first of
-    /// equals wins.
-    ///
-    /// # Errors
-    /// If there is no such axis, or it is empty.
-    pub fn argmax(&self, axis: usize) -> Result<ArrayD<usize>> {
-        check_axis("argmax", self.shape(), axis)?;
-        ensure(self.shape()[axis] > 0, "argmax", "an axis with elements", "an empty one")?;
-        Ok(self.view()?.map_axis(Axis(axis), |line| {
-            let beats = |x: f32, best: f32| x > best || x.is_nan() && !best.is_nan();
-            (0..line.len()).fold(0, |best, at| if beats(line[at], line[best]) { at } else { best })
-        }))
-    }
-
     /// The same elements in another shape, without a copy.
     ///
     /// # Errors
@@ -116,52 +107,47 @@ impl Tensor {
     /// # Errors
     /// If the transfer fails, or the GPU is out of memory.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
-        match device.gpu().filter(|_| self.len() > 0) {
+        match device.placement() {
             #[cfg(feature = "cuda-unpinned")]
-            Some(gpu) => Ok(Self::remote(
-                self.on_gpu(gpu, device.precision() == crate::Precision::Bf16)?,
-                self.shape(),
-            )),
-            _ => self.values().map(|_| self.clone()),
+            Placement::Gpu(gpu, precision) if self.len() > 0 => {
+                Ok(Self::on_gpu(self.array_on(&gpu, Element::of(precision))?, self.shape()))
+            }
+            #[cfg(feature = "cuda-unpinned")]
+            Placement::Gpu(..) => Ok(self.clone()),
+            Placement::Cpu => {
+                self.values()?;
+                Ok(self.clone())
+            }
         }
-    }
-
-    pub(crate) fn new(values: Buffer, shape: &[usize]) -> Self {
-        assert_eq!(values.len(), shape.iter().product::<usize>());
-        Self::stored(values.into(), shape)
     }
 
     pub(crate) fn stored(storage: Storage, shape: &[usize]) -> Self {
         Self { storage: Arc::new(storage), shape: IxDyn(shape) }
     }
 
-    #[cfg(feature = "cuda-unpinned")]
-    pub(crate) fn storage(&self) -> &Storage {
-        &self.storage
+    pub(crate) fn on_host(values: Buffer, shape: &[usize]) -> Self {
+        assert_eq!(values.len(), shape.iter().product::<usize>());
+        Self::stored(Storage::Host(values), shape)
     }
 
-    /// A tensor whose every element `fill` writes.
-    pub(crate) fn build(shape: &[usize], fill: impl FnOnce(&mut [f32])) -> Result<Self> {
-        let mut values = Buffer::stale(check_size("a result", shape)?);
-        fill(&mut values);
-        Ok(Self::new(values, shape))
+    /// A tensor of data that is made on the host, such as random draws or a file's numbers. There
+    /// must be enough of them.
+    pub(crate) fn from_values(shape: &[usize], values: impl Iterator<Item = f32>) -> Result<Self> {
+        let mut buffer = Buffer::stale(check_size("a result", shape)?);
+        for (element, value) in buffer.iter_mut().zip(values) {
+            *element = value;
+        }
+        Ok(Self::on_host(buffer, shape))
     }
 
-    /// As [`Self::build`], seen as a matrix whose columns are the axes from `axis` on.
-    pub(crate) fn build_matrix(
-        shape: &[usize],
-        axis: usize,
-        fill: impl FnOnce(MatMut),
-    ) -> Result<Self> {
-        Self::build(shape, |values| {
-            let (rows, cols) = fold(shape, axis);
-            fill(MatMut::new(values, rows, cols))
-        })
+    /// A tensor with one axis.
+    pub(crate) fn from_list(values: Vec<f32>) -> Self {
+        Array1::from(values).into()
     }
 
     pub(crate) fn copy_of<D: Dimension>(array: &ArrayRef<f32, D>) -> Self {
         match array.as_slice() {
-            Some(values) => Self::new(Buffer::copy_of(values), array.shape()),
+            Some(values) => Self::on_host(copy_of(Threads::all(), values), array.shape()),
             None => array.as_standard_layout().into_owned().into(),
         }
     }
@@ -170,68 +156,34 @@ impl Tensor {
         self.shape.size()
     }
 
-    /// Copies the elements first if they are shared.
+    /// Whether no other tensor has these elements, so that they can be changed in place.
+    pub(crate) fn is_unique(&self) -> bool {
+        Arc::strong_count(&self.storage) == 1
+    }
+
+    /// The elements on the host, to change. They are copied first if another tensor has them too.
     pub(crate) fn values_mut(&mut self) -> Result<&mut [f32]> {
-        Storage::values_mut(&mut self.storage)
-    }
-
-    /// A matrix whose columns are the axes from `axis` on.
-    pub(crate) fn matrix(&self, axis: usize) -> Result<Mat<'_>> {
-        let (rows, cols) = fold(self.shape(), axis);
-        Ok(Mat::new(self.values()?, rows, cols))
-    }
-
-    pub(crate) fn matrix_mut(&mut self, axis: usize) -> Result<MatMut<'_>> {
-        let (rows, cols) = fold(self.shape(), axis);
-        Ok(MatMut::new(self.values_mut()?, rows, cols))
-    }
-
-    /// A matrix whose columns are the last axis.
-    pub(crate) fn features(&self) -> Result<Mat<'_>> {
-        self.matrix(self.shape().len().saturating_sub(1))
-    }
-
-    pub(crate) fn map(&self, f: impl Fn(f32) -> f32 + Sync) -> Result<Self> {
-        let x = self.values()?;
-        Self::build(self.shape(), |out| par_combine(out, x, |_, x| f(x)))
-    }
-
-    /// `f` of each pair of elements, in place unless the data is shared.
-    pub(crate) fn zip(mut self, other: &Self, f: impl Fn(f32, f32) -> f32 + Sync) -> Result<Self> {
-        let y = other.values()?;
-        if Arc::strong_count(&self.storage) == 1 {
-            par_combine(self.values_mut()?, y, f);
-            return Ok(self);
+        if !self.is_unique() {
+            self.storage = Arc::new(Storage::Host(copy_of(Threads::all(), self.values()?)));
         }
-        let x = self.values()?;
-        Self::build(self.shape(), |out| {
-            parallel::for_chunks([out], |range, [out]| {
-                out.copy_from_slice(&x[range.clone()]);
-                combine(out, &y[range], &f);
-            })
-        })
+        Arc::get_mut(&mut self.storage).expect("it was made unique above").values_mut()
+    }
+}
+
+#[cfg(feature = "cuda-unpinned")]
+impl Tensor {
+    pub(crate) fn on_gpu(array: Arc<GpuArray>, shape: &[usize]) -> Self {
+        Self::stored(Storage::Gpu(OnGpu::whole(array)), shape)
     }
 
-    pub(crate) fn slice(&self, axis: usize, range: Range<usize>) -> Result<Self> {
-        let inner = fold(self.shape(), axis + 1).1;
-        let source = self.matrix(axis)?.col_block(range.start * inner..range.end * inner);
-        Self::build_matrix(&with_axis(self.shape(), axis, range.len()), axis, |out| {
-            parallel::for_rows(out, |row, out| out.copy_from_slice(source.row(row)))
-        })
-    }
-
-    pub(crate) fn concatenate(parts: &[&Self], axis: usize) -> Result<Self> {
-        let shape = concatenated_shape(parts.iter().map(|part| part.shape()), axis)?;
-        let sources = parts.iter().map(|part| part.matrix(axis)).collect::<Result<Vec<_>>>()?;
-        Self::build_matrix(&shape, axis, |out| {
-            parallel::for_rows(out, |row, mut out| {
-                for source in &sources {
-                    let (piece, rest) = out.split_at_mut(source.cols());
-                    piece.copy_from_slice(source.row(row));
-                    out = rest;
-                }
-            })
-        })
+    /// The elements on `gpu`, uploaded unless they are there.
+    pub(crate) fn array_on(&self, gpu: &Arc<Gpu>, element: Element) -> Result<Arc<GpuArray>> {
+        if let Storage::Gpu(floats) = &*self.storage
+            && let Some(array) = floats.array().filter(|array| array.is_on(gpu, element))
+        {
+            return Ok(array.clone());
+        }
+        Ok(Arc::new(GpuArray::upload(gpu, self.values()?, element)?))
     }
 }
 
@@ -242,7 +194,7 @@ impl<D: Dimension> From<Array<f32, D>> for Tensor {
         }
         let (shape, len) = (array.shape().to_vec(), array.len());
         let (storage, start) = array.into_raw_vec_and_offset();
-        Self::new(Buffer::adopt(storage, start.unwrap_or(0), len), &shape)
+        Self::on_host(Buffer::adopt(storage, start.unwrap_or(0), len), &shape)
     }
 }
 

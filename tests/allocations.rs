@@ -1,5 +1,4 @@
 //! Counts allocations, which takes an allocator and so a binary of its own.
-#![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -11,6 +10,7 @@ struct Counting;
 thread_local!(static COUNT: Cell<usize> = const { Cell::new(0) });
 
 // SAFETY: every call goes on to the system's allocator.
+#[expect(unsafe_code)]
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         COUNT.set(COUNT.get() + 1);

@@ -1,41 +1,20 @@
-//! Element-wise operations on two operands, each with its derivatives.
+//! Element-wise operations on two operands.
 
-use super::broadcast::{common_shape, expand, sum_to};
+use super::broadcast::common_shape;
+use super::derivatives::{self, Operator};
 use super::{Operand, Tape, Var};
 use crate::error::ensure;
 use crate::packed::{Batch, Either, Form, Join};
-use crate::{Result, Tensor};
-
-/// From the result's gradient and both operands to the gradient of one of them, before any summing.
-pub(super) type Partial = fn(Tensor, &Tensor, &Tensor) -> Result<Tensor>;
-
-/// Those of `a - b`.
-pub(super) const DIFFERENCE: [Partial; 2] = [|d, _, _| Ok(d), |d, _, _| d.map(|d| -d)];
-
-/// `d` times `slope` of each pair of elements.
-pub(super) fn chain(
-    d: Tensor,
-    a: &Tensor,
-    b: &Tensor,
-    slope: impl Fn(f32, f32) -> f32 + Sync,
-) -> Result<Tensor> {
-    a.clone().zip(b, slope)?.zip(&d, |slope, d| slope * d)
-}
-
-/// The share of an extreme's gradient that goes to `a`, if the larger side takes it.
-fn share_of_larger(a: f32, b: f32) -> f32 {
-    if a == b { 0.5 } else { f32::from(a > b) }
-}
+use crate::{Result, ops};
 
 /// Refuses rows that are not ragged beside rows that are. With as many sequences as tokens, one row
 /// for each sequence would pass for one for each token.
 fn check_no_plain_rows(
     operation: &str,
-    plain: (&impl Batch, &Var),
-    other: (&impl Batch, &Var),
+    (plain, shape): (&impl Batch, &[usize]),
+    (other, others): (&impl Batch, &[usize]),
 ) -> Result<()> {
-    let (shape, others) = (plain.1.shape(), other.1.shape());
-    let mixed = plain.0.form().sequences().is_none() && other.0.form().sequences().is_some();
+    let mixed = plain.form().sequences().is_none() && other.form().sequences().is_some();
     ensure(
         !mixed || shape.len() != others.len() || shape[0] == 1,
         operation,
@@ -55,7 +34,7 @@ impl Tape {
         a: &A,
         b: &B,
     ) -> Result<Either<A, B, Var>> {
-        self.binary("add", a, b, |a, b| a + b, [|d, _, _| Ok(d), |d, _, _| Ok(d)])
+        self.binary("add", a, b, derivatives::ADD)
     }
 
     /// `a - b`.
@@ -64,7 +43,7 @@ impl Tape {
         a: &A,
         b: &B,
     ) -> Result<Either<A, B, Var>> {
-        self.binary("sub", a, b, |a, b| a - b, DIFFERENCE)
+        self.binary("sub", a, b, derivatives::SUB)
     }
 
     /// `a * b`.
@@ -73,13 +52,7 @@ impl Tape {
         a: &A,
         b: &B,
     ) -> Result<Either<A, B, Var>> {
-        self.binary(
-            "mul",
-            a,
-            b,
-            |a, b| a * b,
-            [|d, _, b| d.zip(b, |d, b| d * b), |d, a, _| d.zip(a, |d, a| d * a)],
-        )
+        self.binary("mul", a, b, derivatives::MUL)
     }
 
     /// `a / b`.
@@ -88,31 +61,25 @@ impl Tape {
         a: &A,
         b: &B,
     ) -> Result<Either<A, B, Var>> {
-        let partials: [Partial; 2] =
-            [|d, _, b| d.zip(b, |d, b| d / b), |d, a, b| chain(d, a, b, |a, b| -(a / b) / b)];
-        self.binary("div", a, b, |a, b| a / b, partials)
+        self.binary("div", a, b, derivatives::DIV)
     }
 
-    /// The larger of `a` and `b`. Equals share the gradient.
+    /// The larger of `a` and `b`. Equals get half of the gradient each.
     pub fn maximum<A: Operand<Form: Join<B::Form>>, B: Operand>(
         &self,
         a: &A,
         b: &B,
     ) -> Result<Either<A, B, Var>> {
-        let partials: [Partial; 2] =
-            [|d, a, b| chain(d, a, b, share_of_larger), |d, a, b| chain(d, b, a, share_of_larger)];
-        self.binary("maximum", a, b, |a, b| if a > b || a.is_nan() { a } else { b }, partials)
+        self.binary("maximum", a, b, derivatives::MAXIMUM)
     }
 
-    /// The smaller of `a` and `b`. Equals share the gradient.
+    /// The smaller of `a` and `b`. Equals get half of the gradient each.
     pub fn minimum<A: Operand<Form: Join<B::Form>>, B: Operand>(
         &self,
         a: &A,
         b: &B,
     ) -> Result<Either<A, B, Var>> {
-        let partials: [Partial; 2] =
-            [|d, a, b| chain(d, b, a, share_of_larger), |d, a, b| chain(d, a, b, share_of_larger)];
-        self.binary("minimum", a, b, |a, b| if a < b || a.is_nan() { a } else { b }, partials)
+        self.binary("minimum", a, b, derivatives::MINIMUM)
     }
 
     fn binary<A: Operand<Form: Join<B::Form>>, B: Operand>(
@@ -120,10 +87,9 @@ impl Tape {
         operation: &str,
         a: &A,
         b: &B,
-        f: impl Fn(f32, f32) -> f32 + Sync,
-        partials: [Partial; 2],
+        operator: Operator,
     ) -> Result<Either<A, B, Var>> {
-        Ok(a.form().join(b.form()).wrap(self.broadcast(operation, a, b, f, partials)?))
+        Ok(a.form().join(b.form()).wrap(self.broadcast(operation, a, b, operator)?))
     }
 
     pub(super) fn broadcast(
@@ -131,20 +97,31 @@ impl Tape {
         operation: &str,
         a: &impl Operand,
         b: &impl Operand,
-        f: impl Fn(f32, f32) -> f32 + Sync,
-        partials: [Partial; 2],
+        operator: Operator,
     ) -> Result<Var> {
-        let sides = [self.take(operation, a)?, self.take(operation, b)?];
-        check_no_plain_rows(operation, (a, &sides[0]), (b, &sides[1]))?;
-        check_no_plain_rows(operation, (b, &sides[1]), (a, &sides[0]))?;
-        let shape = common_shape(operation, (a, sides[0].shape()), (b, sides[1].shape()))?;
-        let (a, b) = (expand(&sides[0].tensor, &shape)?, expand(&sides[1].tensor, &shape)?);
-        let output = a.clone().zip(&b, f)?;
-        Ok(self.record(sides.iter().any(Var::wants_gradient), output, move |d, flow| {
-            let add = |(side, partial): (&Var, Partial)| {
-                flow.add(side.source, || sum_to(partial(d.clone(), &a, &b)?, side.shape()))
-            };
-            sides.iter().zip(partials).try_for_each(add)
+        let (left, right) = (self.take(operation, a)?, self.take(operation, b)?);
+        let (a, b) = ((a, left.shape()), (b, right.shape()));
+        check_no_plain_rows(operation, a, b)?;
+        check_no_plain_rows(operation, b, a)?;
+        let shape = common_shape(operation, a, b)?;
+        self.apply_operator(operator, left, right, &shape)
+    }
+
+    /// Both sides broadcast to `shape`.
+    fn apply_operator(
+        &self,
+        operator: Operator,
+        left: Var,
+        right: Var,
+        shape: &[usize],
+    ) -> Result<Var> {
+        let (a, b) = (ops::expand(&left.tensor, shape)?, ops::expand(&right.tensor, shape)?);
+        let output = ops::binary(operator.forward, a.clone(), &b)?;
+        Ok(self.record(left.wants_gradient() || right.wants_gradient(), output, move |d, flow| {
+            flow.add(left.source, || {
+                ops::sum_to((operator.by_a)(d.clone(), &a, &b)?, left.shape())
+            })?;
+            flow.add(right.source, || ops::sum_to((operator.by_b)(d, &a, &b)?, right.shape()))
         }))
     }
 }

@@ -5,8 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::flow::Flow;
 use super::{Operand, Tape, Var};
 use crate::error::{check_positive, check_shape, ensure};
-use crate::kernels::elementwise::{add_scaled, dot};
-use crate::kernels::parallel;
+use crate::ops::{self, ChosenRows};
 use crate::packed::{Arrangement, Plain, Ragged, RowMap};
 use crate::{CattedSequence, Error, Groups, Linear, Offsets, Result, Rng, Tensor};
 
@@ -134,10 +133,10 @@ impl Tape {
     ) -> Result<Memory> {
         let (values, seen) = (self.take("memory", encoded)?, Groups::by_sequence(encoded.form())?);
         check_shape("memory", values.shape(), &[seen.source_rows(), attention.memory_size])?;
-        let keys = attention
-            .keys
-            .as_ref()
-            .map_or(Ok(values.clone()), |keys| self.linear(keys, &values))?;
+        let keys = match &attention.keys {
+            Some(projection) => self.linear(projection, &values)?,
+            None => values.clone(),
+        };
         Ok(Memory { keys, values, seen })
     }
 
@@ -190,7 +189,7 @@ impl Tape {
             output,
             move |d, flow| {
                 flow.add(queries.source, || {
-                    seen.weighted_sums(table.tensor.matrix(1)?, d.values()?)
+                    ops::weighted_sums(&table.tensor, seen.segments(), &d)
                 })?;
                 scatter(flow, &seen, &table, &d, &queries.tensor)
             },
@@ -199,7 +198,7 @@ impl Tape {
 
     /// Each query's weighted sum of the rows of `table` that it sees.
     fn mixtures(&self, seen: &Groups, table: Var, weights: Var) -> Result<Var> {
-        let output = seen.weighted_sums(table.tensor.matrix(1)?, weights.tensor.values()?)?;
+        let output = ops::weighted_sums(&table.tensor, seen.segments(), &weights.tensor)?;
         let seen = seen.clone();
         Ok(self.record(
             table.wants_gradient() || weights.wants_gradient(),
@@ -213,17 +212,11 @@ impl Tape {
 }
 
 fn dots(seen: &Groups, table: &Tensor, queries: &Tensor) -> Result<Tensor> {
-    let table = table.matrix(1)?;
-    let queries = queries.matrix(1)?;
-    let owners = seen.offsets().owners();
-    Tensor::build_matrix(&[owners.len()], 1, |out| {
-        parallel::for_row_blocks(out, table.cols(), |places, mut block| {
-            for (local, place) in places.enumerate() {
-                block.row(local)[0] =
-                    dot(table.row(seen.rows()[place]), queries.row(owners[place]));
-            }
-        })
-    })
+    let owners = seen.segments().owners().into();
+    ops::row_dots(
+        ChosenRows { matrix: table, rows: seen.segments().rows },
+        ChosenRows { matrix: queries, rows: &owners },
+    )
 }
 
 /// Adds each query's vector, times its weight for a row, to that row of the table's gradient.
@@ -234,17 +227,9 @@ fn scatter(
     weights: &Tensor,
     vectors: &Tensor,
 ) -> Result<()> {
-    let weights = weights.values()?;
-    let vectors = vectors.matrix(1)?;
-    let owners = seen.offsets().owners();
-    let users = Groups::by_owner(seen.rows(), seen.source_rows())?;
     flow.add_in_place(table.source, table.shape(), |sum| {
-        parallel::for_rows(sum.matrix_mut(1)?, |row, out| {
-            users
-                .members(row)
-                .iter()
-                .for_each(|&place| add_scaled(out, weights[place], vectors.row(owners[place])))
-        });
-        Ok(())
+        let users = Groups::by_owner(seen.rows(), seen.source_rows())?;
+        let vectors = ChosenRows { matrix: vectors, rows: &seen.segments().owners().into() };
+        ops::add_weighted_rows(sum, users.segments(), weights, vectors)
     })
 }

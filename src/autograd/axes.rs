@@ -1,45 +1,34 @@
 //! Operations along one axis.
 
-use super::broadcast::{expand, sum_to};
-use super::shapes::{check_free_axis, swap_axes};
-use super::unary::activated;
+use super::shapes::check_free_axis;
 use super::{Operand, Tape, Var};
-use crate::kernels::elementwise::Activation;
-use crate::kernels::parallel;
-use crate::kernels::softmax::{exponentiate, rescale, softmax};
+use crate::ops::{self, binary, unary};
 use crate::packed::{Form, Like};
+use crate::primitives::{Binary, Unary};
 use crate::shape::{fold, with_axis, without_axis};
 use crate::{Groups, Recorded, Reduction, Result, Tensor};
 
-/// The sums along `axis`, repeated to the shape of `x`.
-pub(super) fn spread_sums(x: Tensor, axis: usize) -> Result<Tensor> {
-    let shape = x.shape().to_vec();
-    expand(&sum_to(x, &with_axis(&shape, axis, 1))?, &shape)
+/// The sums along `axis`, which stays with a size of 1.
+pub(super) fn sums_along(x: Tensor, axis: usize) -> Result<Tensor> {
+    let shape = with_axis(x.shape(), axis, 1);
+    ops::sum_to(x, &shape)
 }
 
-/// From the gradient of the probabilities `y` to that of their scores. `totals` replaces each term
-/// by the sum of those that it competes with.
+/// From the gradient of the probabilities `y` to that of their scores. `totals` sums the terms of
+/// the scores that compete with each other, in a shape that broadcasts to theirs.
 pub(super) fn softmax_backward(
     d: Tensor,
     y: &Tensor,
     totals: impl FnOnce(Tensor) -> Result<Tensor>,
 ) -> Result<Tensor> {
-    let mean = totals(d.clone().zip(y, |d, y| d * y)?)?;
-    d.zip(&mean, |d, mean| d - mean)?.zip(y, |d, y| d * y)
+    let mean = totals(binary(Binary::Mul, d.clone(), y)?)?;
+    binary(Binary::Mul, binary(Binary::Sub, d, &mean)?, y)
 }
 
-/// Applies `f` to each line along `axis`. It gets a copy to change, and the original.
-fn map_lines(x: &Tensor, axis: usize, f: impl Fn(&mut [f32], &[f32]) + Sync) -> Result<Tensor> {
+/// Applies `f`, which works along the last axis, along `axis`.
+fn along(x: &Tensor, axis: usize, f: fn(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
     let last = x.shape().len() - 1;
-    let turned = swap_axes(x, axis, last)?;
-    let lines = turned.features()?;
-    let y = Tensor::build_matrix(turned.shape(), last, |out| {
-        parallel::for_rows(out, |row, out| {
-            out.copy_from_slice(lines.row(row));
-            f(out, lines.row(row))
-        })
-    })?;
-    swap_axes(&y, axis, last)
+    ops::swap_axes(&f(&ops::swap_axes(x, axis, last)?)?, axis, last)
 }
 
 /// Reductions remove their axis. For all elements at once see [`Self::loss`], and for the time axis
@@ -66,10 +55,10 @@ impl Tape {
         let shape = input.shape().to_vec();
         check_free_axis(operation, x, &shape, axis)?;
         let (kept, factor) = (with_axis(&shape, axis, 1), factor(shape[axis]));
-        let y = sum_to(input.tensor.clone(), &kept)?
-            .map(|sum| sum * factor)?
-            .reshape(&without_axis(&shape, axis))?;
-        let backward = move |d: Tensor| expand(&d.map(|d| d * factor)?.reshape(&kept)?, &shape);
+        let sums = ops::sum_to(input.tensor.clone(), &kept)?;
+        let y = unary(Unary::Scale(factor), &sums)?.reshape(&without_axis(&shape, axis))?;
+        let backward =
+            move |d: Tensor| ops::expand(&unary(Unary::Scale(factor), &d)?.reshape(&kept)?, &shape);
         Ok(x.form().wrap(self.record_unary(&input, y, backward)))
     }
 
@@ -93,9 +82,9 @@ impl Tape {
     pub fn softmax<X: Operand>(&self, x: &X, axis: usize) -> Result<Like<X, Var>> {
         let input = self.take("softmax", x)?;
         check_free_axis("softmax", x, input.shape(), axis)?;
-        let y = map_lines(&input.tensor, axis, |line, _| softmax(line))?;
+        let y = along(&input.tensor, axis, ops::softmax)?;
         Ok(x.form().wrap(self.record_unary(&input, y.clone(), move |d| {
-            softmax_backward(d, &y, |terms| spread_sums(terms, axis))
+            softmax_backward(d, &y, |terms| sums_along(terms, axis))
         })))
     }
 
@@ -103,16 +92,11 @@ impl Tape {
     pub fn log_softmax<X: Operand>(&self, x: &X, axis: usize) -> Result<Like<X, Var>> {
         let input = self.take("log_softmax", x)?;
         check_free_axis("log_softmax", x, input.shape(), axis)?;
-        let y = map_lines(&input.tensor, axis, |line, original| {
-            let normaliser = exponentiate(line);
-            line.copy_from_slice(original);
-            rescale(line, 1.0, -normaliser.max);
-            rescale(line, 1.0, -normaliser.sum.ln());
-        })?;
+        let y = along(&input.tensor, axis, ops::log_softmax)?;
         Ok(x.form().wrap(self.record_unary(&input, y.clone(), move |d| {
-            let shares = spread_sums(d.clone(), axis)?
-                .zip(&activated(Activation::Exp, &y)?, |sum, p| sum * p)?;
-            d.zip(&shares, |d, share| d - share)
+            let expected =
+                binary(Binary::Mul, unary(Unary::Exp, &y)?, &sums_along(d.clone(), axis)?)?;
+            binary(Binary::Sub, d, &expected)
         })))
     }
 }

@@ -43,7 +43,7 @@ impl GradientCheck {
         Self { step, ..self }
     }
 
-    /// The difference that is allowed, as a share of the estimate's size or of 1 if that is more.
+    /// The difference that is allowed, as a fraction of the estimate's size or of 1 if that is more.
     #[must_use]
     pub fn tolerance(self, tolerance: f32) -> Self {
         Self { tolerance, ..self }
@@ -85,9 +85,10 @@ impl GradientCheck {
                     value?.item()
                 };
                 let estimate = (moved(self.step)? - moved(-self.step)?) / (2.0 * self.step);
-                let found = gradient
-                    .as_ref()
-                    .map_or(Ok(0.0), |all| all.values().map(|all| all[element]))?;
+                let found = match &gradient {
+                    Some(all) => all.values()?[element],
+                    None => 0.0,
+                };
                 let close = (found - estimate).abs() <= self.tolerance * estimate.abs().max(1.0);
                 let argument = format_args!("the gradient of `{name}` at element {element}");
                 ensure(

@@ -1,7 +1,8 @@
 //! Gradients on their way back over a tape.
 
 use super::var::Source;
-use crate::param::Gradient;
+use crate::ops::{self, Gradient};
+use crate::primitives::Binary;
 use crate::{Gradients, Result, RowGradient, Tensor};
 
 /// The gradients so far in a backward pass.
@@ -18,8 +19,10 @@ impl Flow<'_> {
             Source::Param(id) => self.gradients.add_by_id(id, Gradient::Dense(gradient()?)),
             Source::Slot(slot) => {
                 let (earlier, d) = (self.slots[slot].take(), gradient()?);
-                self.slots[slot] =
-                    Some(earlier.map_or(Ok(d.clone()), |sum| sum.zip(&d, |a, b| a + b))?);
+                self.slots[slot] = Some(match earlier {
+                    Some(sum) => ops::binary(Binary::Add, sum, &d)?,
+                    None => d,
+                });
                 Ok(())
             }
         }
@@ -37,7 +40,10 @@ impl Flow<'_> {
             Source::Param(id) => self.gradients.take_dense(id, shape)?,
             Source::Slot(slot) => self.slots[slot].take(),
         };
-        let mut sum = earlier.map_or_else(|| Tensor::zeros(shape), Ok)?;
+        let mut sum = match earlier {
+            Some(sum) => sum,
+            None => Tensor::zeros(shape)?,
+        };
         add(&mut sum)?;
         self.add(to, || Ok(sum))
     }

@@ -82,6 +82,7 @@ impl Tape {
         let source = input.source;
         let Recorded { output, record } =
             self.with_rng(|rng| rnn.run(input.tensor, packing, initial.as_ref(), rng, save))?;
+        // The entry's results are the state's parts, the output, and then any cell states.
         let steps = [Some(output.output()), output.cells()].into_iter().flatten().map(Ragged::data);
         let results = output.state().parts().chain(steps).cloned().collect();
         let outline = output.state().map(|_| ());
@@ -90,13 +91,19 @@ impl Tape {
                 let mut d = d.into_iter();
                 let d_state = outline.map(|()| d.next().flatten());
                 let d_output = d.next().flatten();
-                let record =
-                    d.flatten().fold(record, |record, d_cells| record.with_cell_gradient(d_cells));
+                let record = match d.next().flatten() {
+                    Some(d_cells) => record.with_cell_gradient(d_cells),
+                    None => record,
+                };
                 let (d_input, d_initial) =
                     record.backward_some(d_output, &d_state, wants_input, flow.gradients)?;
-                d_input.map_or(Ok(()), |d_input| flow.add(source, || Ok(d_input)))?;
-                let mut parts = sources.iter().flat_map(State::parts).zip(d_initial.parts());
-                parts.try_for_each(|(&source, d)| flow.add(source, || Ok(d.clone())))
+                if let Some(d_input) = d_input {
+                    flow.add(source, || Ok(d_input))?;
+                }
+                for (&source, d) in sources.iter().flat_map(State::parts).zip(d_initial.parts()) {
+                    flow.add(source, || Ok(d.clone()))?;
+                }
+                Ok(())
             })
             .into_iter();
         let mut next = || results.next().expect("one result for each tensor");
@@ -136,7 +143,8 @@ impl Tape {
         let &[batch, _] = x.shape() else {
             return Err(crate::Error::shape("rnn_step: input", "[B, I]", x.shape()));
         };
-        let packing = Packing::new(&[batch][..usize::from(batch > 0)], None)?;
+        let batch_sizes: &[usize] = if batch > 0 { &[batch] } else { &[] };
+        let packing = Packing::new(batch_sizes, None)?;
         self.rnn(rnn, &packing.wrap(x), state)?.map_steps(|step| Ok(step.data().clone()))
     }
 }

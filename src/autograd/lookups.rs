@@ -76,10 +76,12 @@ impl Tape {
         let (source, shape) = (table.source, table.shape().to_vec());
         Ok(self.record(table.wants_gradient() || weights.is_some(), output, move |d, flow| {
             flow.add_rows(source, &shape, || record.table_gradient(&d))?;
-            let Some(weights) = weights else { return Ok(()) };
-            record
-                .weights_gradient(&d)?
-                .map_or(Ok(()), |d_weights| flow.add(weights, || Ok(d_weights)))
+            if let Some(weights) = weights
+                && let Some(d_weights) = record.weights_gradient(&d)?
+            {
+                flow.add(weights, || Ok(d_weights))?;
+            }
+            Ok(())
         }))
     }
 }

@@ -1,15 +1,11 @@
 //! Losses on the tape.
 
-use super::arithmetic::{DIFFERENCE, Partial, chain};
+use super::derivatives::{BINARY_CROSS_ENTROPY, KL_TERM, Operator, SQUARED_ERROR, SUB};
 use super::{Operand, Tape, Var};
 use crate::error::{check_shape, ensure};
 use crate::nn::{Targets, Total};
 use crate::packed::{Form, Ids, Sequences};
 use crate::{CrossEntropy, Error, LinearRef, Loss, Recorded, Result};
-
-fn logistic(x: f32) -> f32 {
-    (1.0 + (-x).exp()).recip()
-}
 
 /// The target of an element-wise loss has the shape of the prediction, or is a single `f32`.
 impl Tape {
@@ -67,12 +63,7 @@ impl Tape {
         target: &impl Operand,
         total: Loss,
     ) -> Result<Var> {
-        let partials: [Partial; 2] = [
-            |d, x, t| chain(d, x, t, |x, t| 2.0 * (x - t)),
-            |d, x, t| chain(d, x, t, |x, t| 2.0 * (t - x)),
-        ];
-        let losses =
-            self.compare("squared_error", prediction, target, |x, t| (x - t) * (x - t), partials)?;
+        let losses = self.compare("squared_error", prediction, target, SQUARED_ERROR)?;
         self.total(&losses, prediction.form().sequences().or(target.form().sequences()), total)
     }
 
@@ -88,7 +79,7 @@ impl Tape {
         total: Loss,
     ) -> Result<Var> {
         ensure(delta > 0.0, "huber: delta", "a positive number", delta)?;
-        let error = self.compare("huber", prediction, target, |x, t| x - t, DIFFERENCE)?;
+        let error = self.compare("huber", prediction, target, SUB)?;
         let slope = self.clamp(&error, -delta, delta)?;
         let losses = self.mul(&slope, &self.sub(&error, &self.mul(&slope, &0.5)?)?)?;
         self.total(&losses, prediction.form().sequences().or(target.form().sequences()), total)
@@ -101,11 +92,8 @@ impl Tape {
         target: &impl Operand,
         total: Loss,
     ) -> Result<Var> {
-        let loss = |x: f32, t: f32| x.max(0.0) - x * t + (-x.abs()).exp().ln_1p();
-        let partials: [Partial; 2] =
-            [|d, x, t| chain(d, x, t, |x, t| logistic(x) - t), |d, x, t| chain(d, x, t, |x, _| -x)];
         let losses =
-            self.compare("binary_cross_entropy_with_logits", logits, target, loss, partials)?;
+            self.compare("binary_cross_entropy_with_logits", logits, target, BINARY_CROSS_ENTROPY)?;
         self.total(&losses, logits.form().sequences().or(target.form().sequences()), total)
     }
 
@@ -117,12 +105,7 @@ impl Tape {
         target: &impl Operand,
         total: Loss,
     ) -> Result<Var> {
-        let term = |x: f32, t: f32| if t == 0.0 { 0.0 } else { t * (t.ln() - x) };
-        let partials: [Partial; 2] = [
-            |d, x, t| chain(d, x, t, |_, t| -t),
-            |d, x, t| chain(d, x, t, |x, t| if t == 0.0 { 0.0 } else { t.ln() + 1.0 - x }),
-        ];
-        let terms = self.compare("kl_divergence", log_probabilities, target, term, partials)?;
+        let terms = self.compare("kl_divergence", log_probabilities, target, KL_TERM)?;
         let sequences = log_probabilities.form().sequences().or(target.form().sequences());
         if terms.shape().len() <= usize::from(sequences.is_some()) {
             return Err(Error::shape("kl_divergence", "[.., classes]", terms.shape()));
@@ -137,8 +120,7 @@ impl Tape {
         operation: &str,
         prediction: &impl Operand,
         target: &impl Operand,
-        loss: impl Fn(f32, f32) -> f32 + Sync,
-        partials: [Partial; 2],
+        loss: Operator,
     ) -> Result<Var> {
         let (own, wanted) = (prediction.var(), target.var());
         crate::packed::check_same_rows(
@@ -149,6 +131,6 @@ impl Tape {
         if !wanted.shape().is_empty() {
             check_shape(format_args!("{operation}: target"), wanted.shape(), own.shape())?;
         }
-        self.broadcast(operation, &own, &wanted, loss, partials)
+        self.broadcast(operation, &own, &wanted, loss)
     }
 }

@@ -21,6 +21,7 @@ mod attention;
 mod axes;
 mod broadcast;
 mod check;
+mod derivatives;
 mod flow;
 mod layers;
 mod lookups;

@@ -1,10 +1,13 @@
 //! Lengths of vectors, and vectors scaled by them.
 
-use super::axes::spread_sums;
+use super::axes::sums_along;
+use super::derivatives::Function;
 use super::shapes::check_free_axis;
 use super::{Operand, Tape, Var};
 use crate::error::check_shape;
+use crate::ops::{binary, unary};
 use crate::packed::{Either, Form, Join, Like, check_same_rows};
+use crate::primitives::{Binary, Unary};
 use crate::{Error, Result, Tensor};
 
 /// The least norm that a cosine divides by, which is PyTorch's.
@@ -16,8 +19,8 @@ impl Tape {
         let input = self.take("norm", x)?;
         check_free_axis("norm", x, input.shape(), axis)?;
         let squares = self.sum(&self.mul(&input, &input)?, axis)?;
-        let derivative = |d, y| if y == 0.0 { 0.0 } else { d / (2.0 * y) };
-        Ok(x.form().wrap(self.by_output("norm", &squares, |x| x.map(f32::sqrt), derivative)?))
+        let root = Function::by_output(Unary::Sqrt, Binary::NormBackward);
+        Ok(x.form().wrap(self.apply_function(root, &squares)?))
     }
 
     /// The cosine between `a` and `b` along `axis`, without that axis. Both have the same shape.
@@ -44,16 +47,19 @@ impl Tape {
         let Some(axis) = x.shape().len().checked_sub(1) else {
             return Err(Error::shape("layer_norm", "[.., features]", x.shape()));
         };
-        let count = x.shape()[axis] as f32;
-        let mean = move |x: Tensor| spread_sums(x, axis)?.map(|sum| sum / count);
-        let centred = x.tensor.clone().zip(&mean(x.tensor.clone())?, |x, mean| x - mean)?;
-        let scale =
-            mean(centred.map(|x| x * x)?)?.map(|variance| (variance + epsilon).sqrt().recip())?;
-        let y = centred.zip(&scale, |x, scale| x * scale)?;
+        let count = Tensor::from(x.shape()[axis] as f32);
+        let mean = move |x: Tensor| binary(Binary::Div, sums_along(x, axis)?, &count);
+        let centred = binary(Binary::Sub, x.tensor.clone(), &mean(x.tensor.clone())?)?;
+        let variance = mean(binary(Binary::Mul, centred.clone(), &centred)?)?;
+        let deviation = unary(Unary::Sqrt, &binary(Binary::Add, variance, &epsilon.into())?)?;
+        let scale = binary(Binary::Div, 1.0.into(), &deviation)?;
+        let y = binary(Binary::Mul, centred, &scale)?;
         Ok(self.record_unary(x, y.clone(), move |d| {
-            let along = mean(d.clone().zip(&y, |d, y| d * y)?)?.zip(&y, |mean, y| mean * y)?;
-            let lost = along.zip(&mean(d.clone())?, |along, mean| along + mean)?;
-            d.zip(&lost, |d, lost| d - lost)?.zip(&scale, |d, scale| d * scale)
+            // The parts of `d` that would only change a line's variance or its mean have no effect.
+            let slope = mean(binary(Binary::Mul, d.clone(), &y)?)?;
+            let to_variance = binary(Binary::Mul, y, &slope)?;
+            let lost = binary(Binary::Add, to_variance, &mean(d.clone())?)?;
+            binary(Binary::Mul, binary(Binary::Sub, d, &lost)?, &scale)
         }))
     }
 }

@@ -3,7 +3,9 @@
 use super::axes::softmax_backward;
 use super::{Operand, Tape, Var};
 use crate::error::check_shape;
+use crate::ops::binary;
 use crate::packed::{Arrangement, Form, Ids, Packing, Padding, Plain, Ragged, RowMap};
+use crate::primitives::Binary;
 use crate::{
     CattedSequence, Error, Groups, Offsets, PackedSequence, Recorded, Reduction, Result, Tensor,
 };
@@ -59,7 +61,7 @@ impl Tape {
         value: f32,
     ) -> Result<Var> {
         let (input, map) = (self.take("pad_packed", x)?, RowMap::pad(x.form(), padding)?);
-        let output = crate::packed::Untracked::gather(&input.tensor, &map, Some(value))?;
+        let output = map.apply(&input.tensor, value)?;
         Ok(self.record_unary(&input, output, move |d| map.backward(&d)))
     }
 
@@ -195,9 +197,10 @@ impl Tape {
         let input = self.take("softmax_over_time", x)?;
         let (groups, repeat) = (Groups::by_sequence(x.form())?, RowMap::repeat(x.form()).untyped());
         let spread = move |x: &Tensor, reduction| repeat.forward(&groups.reduce(x, reduction)?);
-        let powers =
-            spread(&input.tensor, Reduction::Max)?.zip(&input.tensor, |max, x| (x - max).exp())?;
-        let y = spread(&powers, Reduction::Sum)?.zip(&powers, |sum, power| power / sum)?;
+        let largest = spread(&input.tensor, Reduction::Max)?;
+        let powers = binary(Binary::ExpOfDifference, input.tensor.clone(), &largest)?;
+        let sums = spread(&powers, Reduction::Sum)?;
+        let y = binary(Binary::Div, powers, &sums)?;
         let output = self.record_unary(&input, y.clone(), move |d| {
             softmax_backward(d, &y, |terms| spread(&terms, Reduction::Sum))
         });

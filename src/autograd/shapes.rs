@@ -6,7 +6,7 @@ use super::{Operand, Tape, Var};
 use crate::error::{check_shape, ensure};
 use crate::packed::{Batch, Form, Ids, Like, Plain, RowMap, check_ids, check_same_rows};
 use crate::shape::{check_axis, fold, with_axis, without_axis};
-use crate::{Error, Result, Tensor};
+use crate::{Error, Result, ops};
 
 /// Checks that `axis` exists, and is not the token axis of a ragged batch.
 pub(super) fn check_free_axis(
@@ -24,15 +24,6 @@ pub(super) fn check_free_axis(
         expected,
         format_args!("axis 0 of {shape:?}"),
     )
-}
-
-pub(super) fn swap_axes(x: &Tensor, a: usize, b: usize) -> Result<Tensor> {
-    if a == b {
-        return Ok(x.clone());
-    }
-    let mut view = x.view()?;
-    view.swap_axes(a, b);
-    Ok(Tensor::copy_of(&view))
 }
 
 impl Tape {
@@ -73,14 +64,13 @@ impl Tape {
     /// Swaps two axes.
     pub fn transpose<X: Operand>(&self, x: &X, a: usize, b: usize) -> Result<Like<X, Var>> {
         let input = self.take("transpose", x)?;
-        [a, b]
-            .into_iter()
-            .try_for_each(|axis| check_free_axis("transpose", x, input.shape(), axis))?;
-        Ok(x.form().wrap(
-            self.record_unary(&input, swap_axes(&input.tensor, a, b)?, move |d| {
-                swap_axes(&d, a, b)
-            }),
-        ))
+        check_free_axis("transpose", x, input.shape(), a)?;
+        check_free_axis("transpose", x, input.shape(), b)?;
+        Ok(x.form().wrap(self.record_unary(
+            &input,
+            ops::swap_axes(&input.tensor, a, b)?,
+            move |d| ops::swap_axes(&d, a, b),
+        )))
     }
 
     /// A range of one axis.
@@ -113,19 +103,10 @@ impl Tape {
         if end - start == shape[axis] {
             return Ok(x.form().wrap(input));
         }
-        let (outer, inner) = (fold(&shape, axis).0, fold(&shape, axis + 1).1);
-        Ok(x.form().wrap(self.record(
-            input.wants_gradient(),
-            input.tensor.slice(axis, start..end)?,
-            move |d, flow| {
-                flow.add_in_place(source, &shape, |sum| {
-                    sum.matrix_mut(axis)?
-                        .block(0..outer, start * inner..end * inner)
-                        .combine(d.matrix(axis)?, |sum, d| sum + d);
-                    Ok(())
-                })
-            },
-        )))
+        let output = ops::slice(&input.tensor, axis, start..end)?;
+        Ok(x.form().wrap(self.record(input.wants_gradient(), output, move |d, flow| {
+            flow.add_in_place(source, &shape, |sum| ops::add_to_slice(sum, axis, start..end, &d))
+        })))
     }
 
     /// Joins `parts` along an axis that they have. To mix in a constant, make it a [`Var::from`] it.
@@ -147,7 +128,9 @@ impl Tape {
     ) -> Result<Like<X, Var>> {
         let (first, vars) = self.take_parts("stack", parts)?;
         let mut shape = vars[0].shape().to_vec();
-        vars.iter().try_for_each(|var| check_shape("stack", var.shape(), &shape))?;
+        for var in &vars {
+            check_shape("stack", var.shape(), &shape)?;
+        }
         shape.insert(axis.min(shape.len()), 1);
         check_free_axis("stack", first, &shape, axis)?;
         let vars = vars.iter().map(|var| self.reshape(var, &shape)).collect::<Result<Vec<_>>>()?;
@@ -170,14 +153,15 @@ impl Tape {
     }
 
     pub(super) fn join_vars(&self, parts: &[Var], axis: usize) -> Result<Var> {
-        let output = Tensor::concatenate(&parts.iter().map(Var::value).collect::<Vec<_>>(), axis)?;
+        let output = ops::concatenate(&parts.iter().map(Var::value).collect::<Vec<_>>(), axis)?;
         let pieces: Vec<_> = parts.iter().map(|part| (part.source, part.shape()[axis])).collect();
         Ok(self.record(parts.iter().any(Var::wants_gradient), output, move |d, flow| {
-            let mut end = 0;
-            pieces.into_iter().try_for_each(|(source, len)| {
-                end += len;
-                flow.add(source, || d.slice(axis, end - len..end))
-            })
+            let mut start = 0;
+            for (source, len) in pieces {
+                flow.add(source, || ops::slice(&d, axis, start..start + len))?;
+                start += len;
+            }
+            Ok(())
         }))
     }
 

@@ -94,14 +94,15 @@ impl Tape {
             let gradients = backward(&d)?;
             let expected = format!("{} gradients", own.len());
             ensure(gradients.len() == own.len(), "custom: backward", expected, gradients.len())?;
-            own.iter().zip(gradients).enumerate().try_for_each(|(index, (input, d))| {
+            for (index, (input, d)) in own.iter().zip(gradients).enumerate() {
                 check_shape(
                     format_args!("custom: the gradient of input {index}"),
                     d.shape(),
                     input.shape(),
                 )?;
-                flow.add(input.source, || Ok(d))
-            })
+                flow.add(input.source, || Ok(d))?;
+            }
+            Ok(())
         }))
     }
 
@@ -116,8 +117,7 @@ impl Tape {
             return Err(Error::shape("backward: loss", "[] (a scalar)", loss.shape()));
         }
         let Log { entries, slots, inputs } = self.log.into_inner();
-        let mut all = Gradients::new();
-        all.staging(|gradients| {
+        Gradients::from_pass(|gradients| {
             let mut flow = Flow { slots: vec![None; slots], gradients };
             flow.add(loss.source, || Tensor::from(1.0).reshape(loss.shape()))?;
             for (results, backward) in entries.into_iter().rev() {
@@ -127,12 +127,14 @@ impl Tape {
                 }
             }
             for (slot, shape) in inputs {
-                let d = flow.slots[slot].take().map_or_else(|| Tensor::zeros(&shape), Ok)?;
+                let d = match flow.slots[slot].take() {
+                    Some(d) => d,
+                    None => Tensor::zeros(&shape)?,
+                };
                 flow.gradients.inputs.insert((self.id, slot), d);
             }
             Ok(())
-        })?;
-        Ok(all)
+        })
     }
 
     /// An operand's value, if it may be used on this tape.
@@ -188,8 +190,9 @@ impl Tape {
         output: Tensor,
         backward: impl FnOnce(Tensor, &mut Flow) -> Result<()> + Send + 'static,
     ) -> Var {
-        let only = |mut d: Vec<Option<_>>, flow: &mut Flow| {
-            d.pop().flatten().map_or(Ok(()), |d| backward(d, flow))
+        let only = |mut d: Vec<Option<_>>, flow: &mut Flow| match d.pop().flatten() {
+            Some(d) => backward(d, flow),
+            None => Ok(()),
         };
         self.record_all(wanted, vec![output], only).swap_remove(0)
     }

@@ -4,9 +4,10 @@ use std::ptr::null_mut;
 
 use cudarc::cudnn::sys::{self, cudnnDataType_t, cudnnMathType_t, cudnnRNNMode_t, cudnnStatus_t};
 
-use super::Shape;
 use super::gpu::{Gpu, Session, call, check};
-use crate::kernels::recurrence::Cell;
+use super::{Element, Shape};
+use crate::cell::Cell;
+use crate::layer_shape::LayerDropout;
 use crate::{Error, Precision, Result};
 
 pub struct Owned<T> {
@@ -17,6 +18,7 @@ pub struct Owned<T> {
 impl<T> Owned<T> {
     /// # Safety
     /// The two must be cuDNN's functions for this kind of descriptor.
+    #[expect(unsafe_code)]
     unsafe fn new(
         create: unsafe fn(*mut *mut T) -> cudnnStatus_t,
         destroy: unsafe fn(*mut T) -> cudnnStatus_t,
@@ -31,7 +33,10 @@ impl<T> Owned<T> {
 impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
         // SAFETY: the descriptor is this value's own.
-        unsafe { (self.destroy)(self.raw) };
+        #[expect(unsafe_code)]
+        unsafe {
+            (self.destroy)(self.raw)
+        };
     }
 }
 
@@ -40,16 +45,18 @@ pub fn narrow(size: usize) -> Result<i32> {
 }
 
 fn data_type(shape: &Shape) -> cudnnDataType_t {
-    if shape.bf16() {
-        cudnnDataType_t::CUDNN_DATA_BFLOAT16
-    } else {
-        cudnnDataType_t::CUDNN_DATA_FLOAT
+    match shape.element() {
+        Element::F32 => cudnnDataType_t::CUDNN_DATA_FLOAT,
+        Element::Bf16 => cudnnDataType_t::CUDNN_DATA_BFLOAT16,
     }
 }
 
 pub fn empty_tensor() -> Result<Owned<sys::cudnnTensorStruct>> {
     // SAFETY: a matching pair.
-    unsafe { Owned::new(sys::cudnnCreateTensorDescriptor, sys::cudnnDestroyTensorDescriptor) }
+    #[expect(unsafe_code)]
+    unsafe {
+        Owned::new(sys::cudnnCreateTensorDescriptor, sys::cudnnDestroyTensorDescriptor)
+    }
 }
 
 /// A dense `[L·D, batch, width]` state.
@@ -57,6 +64,7 @@ pub fn state(shape: &Shape, batch: usize, width: usize) -> Result<Owned<sys::cud
     let dims = [narrow(shape.layers * shape.directions)?, narrow(batch)?, narrow(width)?];
     let (descriptor, strides) = (empty_tensor()?, [narrow(batch * width)?, dims[2], 1]);
     // SAFETY: both arrays have the three entries that the call is told of.
+    #[expect(unsafe_code)]
     unsafe {
         call!(cudnnSetTensorNdDescriptor(
             descriptor.raw,
@@ -79,6 +87,7 @@ pub fn sequences(
     assert!(lengths.is_sorted_by(|a, b| a >= b) && lengths.last().is_some_and(|&last| last > 0));
     let layout = sys::cudnnRNNDataLayout_t::CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED;
     // SAFETY: a matching pair, and as many lengths as the call is told of. It copies them.
+    #[expect(unsafe_code)]
     unsafe {
         let descriptor =
             Owned::new(sys::cudnnCreateRNNDataDescriptor, sys::cudnnDestroyRNNDataDescriptor)?;
@@ -106,9 +115,10 @@ pub struct RnnDescriptor {
 fn dropout(
     gpu: &Gpu,
     session: &mut Session,
-    (p, seed): (f32, u64),
+    LayerDropout { p, seed }: LayerDropout,
 ) -> Result<Owned<sys::cudnnDropoutStruct>> {
     // SAFETY: a matching pair. The states have the size that cuDNN asked for, and live as long as the GPU.
+    #[expect(unsafe_code)]
     unsafe {
         let descriptor =
             Owned::new(sys::cudnnCreateDropoutDescriptor, sys::cudnnDestroyDropoutDescriptor)?;
@@ -141,7 +151,10 @@ fn dropout(
                     size,
                     seed
                 ));
-                seeded.inspect_err(|_| gpu.recycle((states, size)))?;
+                if let Err(error) = seeded {
+                    gpu.recycle((states, size));
+                    return Err(error);
+                }
                 session.dropout_states = Some((states, size));
             }
         }
@@ -154,7 +167,7 @@ impl RnnDescriptor {
         gpu: &Gpu,
         session: &mut Session,
         shape: &Shape,
-        between_layers: (f32, u64),
+        between_layers: Option<LayerDropout>,
     ) -> Result<Self> {
         use sys::{cudnnDirectionMode_t as Directions, cudnnRNNBiasMode_t as Biases};
         let mode = match shape.cell {
@@ -162,7 +175,7 @@ impl RnnDescriptor {
             Cell::Gru => cudnnRNNMode_t::CUDNN_GRU,
             Cell::RnnTanh => cudnnRNNMode_t::CUDNN_RNN_TANH,
             Cell::RnnRelu => cudnnRNNMode_t::CUDNN_RNN_RELU,
-            Cell::GruResetFirst => unreachable!("the layer checks what cuDNN lacks"),
+            other => return Err(Error::device(format!("cuDNN lacks {other:?}"))),
         };
         // The default lets f32 run as TF32.
         let math = match shape.precision {
@@ -170,8 +183,9 @@ impl RnnDescriptor {
             Precision::Tf32 => cudnnMathType_t::CUDNN_DEFAULT_MATH,
             Precision::Bf16 => cudnnMathType_t::CUDNN_TENSOR_OP_MATH,
         };
-        let dropout = dropout(gpu, session, between_layers)?;
+        let dropout = dropout(gpu, session, between_layers.unwrap_or_default())?;
         // SAFETY: a matching pair, and the result keeps the dropout descriptor alive.
+        #[expect(unsafe_code)]
         unsafe {
             let rnn = Owned::new(sys::cudnnCreateRNNDescriptor, sys::cudnnDestroyRNNDescriptor)?;
             call!(cudnnSetRNNDescriptor_v8(

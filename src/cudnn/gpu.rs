@@ -25,7 +25,10 @@ pub(super) fn check(call: &str, status: cudnnStatus_t) -> Result<()> {
     }
     let mut text = [0u8; 512];
     // SAFETY: cuDNN writes at most the size that it is given.
-    unsafe { sys::cudnnGetLastErrorString(text.as_mut_ptr().cast(), text.len()) };
+    #[expect(unsafe_code)]
+    unsafe {
+        sys::cudnnGetLastErrorString(text.as_mut_ptr().cast(), text.len())
+    };
     let text = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy();
     Err(Error::device(format!("{call} failed with {status:?}. {text}").trim_end()))
 }
@@ -57,8 +60,10 @@ pub struct Gpu {
 }
 
 // SAFETY: any thread may make a context current, and the handle is used only under its lock.
+#[expect(unsafe_code)]
 unsafe impl Send for Gpu {}
 // SAFETY: as above.
+#[expect(unsafe_code)]
 unsafe impl Sync for Gpu {}
 
 impl Gpu {
@@ -83,11 +88,13 @@ impl Gpu {
         }
         let device = driver::device::get(ordinal as i32).map_err(failed("opening the GPU"))?;
         // SAFETY: the device came from the driver. Dropping the `Gpu` releases the context.
+        #[expect(unsafe_code)]
         let context =
             unsafe { driver::primary_ctx::retain(device) }.map_err(failed("opening the GPU"))?;
         let session = Mutex::new(Session { handle: std::ptr::null_mut(), dropout_states: None });
         let gpu = Arc::new(Self { ordinal, device, context, session, idle: Mutex::default() });
         // SAFETY: the context is current, and the handle has a place to go.
+        #[expect(unsafe_code)]
         unsafe { call!(cudnnCreate(&mut gpu.session()?.handle)) }?;
         open.insert(ordinal, Arc::downgrade(&gpu));
         Ok(gpu)
@@ -96,11 +103,13 @@ impl Gpu {
     /// Makes this GPU the calling thread's.
     pub(super) fn bind(&self) -> Result<()> {
         // SAFETY: the context lives as long as `self`.
+        #[expect(unsafe_code)]
         unsafe { driver::ctx::set_current(self.context) }.map_err(failed("choosing the GPU"))
     }
 
     pub(super) fn session(&self) -> Result<MutexGuard<'_, Session>> {
-        self.bind().map(|()| lock(&self.session))
+        self.bind()?;
+        Ok(lock(&self.session))
     }
 
     pub fn synchronize(&self) -> Result<()> {
@@ -120,6 +129,7 @@ impl Gpu {
         let size = bytes.max(1).next_multiple_of((bytes.next_power_of_two() / 8).max(256));
         self.bind()?;
         // SAFETY: the context is current, and nothing reads the memory before writing it.
+        #[expect(unsafe_code)]
         let attempt = || unsafe { driver::malloc_sync(size) };
         let address = attempt().or_else(|_| {
             self.free_idle();
@@ -141,6 +151,7 @@ impl Gpu {
     fn free_idle(&self) {
         for address in std::mem::take(&mut *lock(&self.idle)).into_values().flatten() {
             // SAFETY: nobody holds an idle allocation, and freeing waits for queued work.
+            #[expect(unsafe_code)]
             unsafe { driver::free_sync(address) }.ok();
         }
     }
@@ -150,9 +161,12 @@ impl Drop for Gpu {
     fn drop(&mut self) {
         self.bind().ok();
         let session = lock(&self.session);
-        session.dropout_states.into_iter().for_each(|states| self.recycle(states));
+        if let Some(states) = session.dropout_states {
+            self.recycle(states);
+        }
         self.free_idle();
         // SAFETY: nothing else uses the handle or this reference to the context any more.
+        #[expect(unsafe_code)]
         unsafe {
             if !session.handle.is_null() {
                 sys::cudnnDestroy(session.handle);

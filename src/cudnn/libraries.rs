@@ -28,6 +28,7 @@ fn open_all() -> Result<Vec<Library>, String> {
     };
     let mut all = vec![driver, needed(&["libcudnn.so", "libcudnn.so.9"])?];
     // SAFETY: every cuDNN has this function, which takes nothing and returns a size.
+    #[expect(unsafe_code)]
     let version = unsafe {
         all[1].get::<unsafe extern "C" fn() -> usize>(b"cudnnGetVersion").map(|version| version())
     };
@@ -41,6 +42,7 @@ fn open_all() -> Result<Vec<Library>, String> {
         all.push(needed(&[&format!("libcudnn_{part}.so.9")])?);
     }
     // SAFETY: the library and its parts are open, and the call takes nothing.
+    #[expect(unsafe_code)]
     let cuda = unsafe { sys::cudnnGetCudartVersion() } / 1000;
     all.push(needed(&[&format!("libcublasLt.so.{cuda}")])?);
     Ok(all)
@@ -50,6 +52,7 @@ fn open_all() -> Result<Vec<Library>, String> {
 fn open(names: &[&str], folders: &[PathBuf]) -> Option<Library> {
     let in_folders = folders.iter().map(|folder| folder.join(names[names.len() - 1]));
     // SAFETY: opening runs a library's initialisers, and these are NVIDIA's, which expect that.
+    #[expect(unsafe_code)]
     names
         .iter()
         .map(PathBuf::from)

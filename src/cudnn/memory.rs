@@ -9,8 +9,7 @@ use half::bf16;
 use half::slice::HalfFloatSliceExt;
 
 use super::gpu::{Gpu, failed};
-use crate::Result;
-use crate::kernels::Buffer;
+use crate::{Precision, Result};
 
 /// Bytes from the GPU's pool.
 #[derive(Debug)]
@@ -41,64 +40,92 @@ impl Drop for Bytes {
 pub struct Array {
     pub(super) bytes: Bytes,
     pub(super) len: usize,
-    bf16: bool,
+    element: Element,
 }
 
-pub(super) fn element_size(bf16: bool) -> usize {
-    if bf16 { 2 } else { 4 }
+/// How an array stores each float.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Element {
+    F32,
+    Bf16,
+}
+
+impl Element {
+    pub fn of(precision: Precision) -> Self {
+        match precision {
+            Precision::F32 | Precision::Tf32 => Self::F32,
+            Precision::Bf16 => Self::Bf16,
+        }
+    }
+
+    pub(super) fn bytes(self) -> usize {
+        match self {
+            Self::F32 => 4,
+            Self::Bf16 => 2,
+        }
+    }
 }
 
 impl Array {
-    pub(super) fn stale(gpu: &Arc<Gpu>, len: usize, bf16: bool) -> Result<Self> {
-        Ok(Self { bytes: Bytes::stale(gpu, len * element_size(bf16))?, len, bf16 })
+    pub(super) fn stale(gpu: &Arc<Gpu>, len: usize, element: Element) -> Result<Self> {
+        Ok(Self { bytes: Bytes::stale(gpu, len * element.bytes())?, len, element })
     }
 
-    pub(super) fn zeros(gpu: &Arc<Gpu>, len: usize, bf16: bool) -> Result<Self> {
-        let array = Self::stale(gpu, len, bf16)?;
+    pub(super) fn zeros(gpu: &Arc<Gpu>, len: usize, element: Element) -> Result<Self> {
+        let array = Self::stale(gpu, len, element)?;
         gpu.bind()?;
         // SAFETY: the allocation has this many bytes.
+        #[expect(unsafe_code)]
         unsafe { driver::memset_d8_sync(array.bytes.allocation.0, 0, array.bytes.len) }
             .map_err(failed("clearing GPU memory"))?;
         Ok(array)
     }
 
-    pub fn upload(gpu: &Arc<Gpu>, values: &[f32], bf16: bool) -> Result<Self> {
-        let array = Self::stale(gpu, values.len(), bf16)?;
+    pub fn upload(gpu: &Arc<Gpu>, values: &[f32], element: Element) -> Result<Self> {
+        let array = Self::stale(gpu, values.len(), element)?;
         gpu.bind()?;
         let address = array.bytes.allocation.0;
         // SAFETY: the allocation holds as many elements of the type that is copied.
+        #[expect(unsafe_code)]
         let copied = unsafe {
-            match bf16 {
-                true => driver::memcpy_htod_sync(
+            match element {
+                Element::Bf16 => driver::memcpy_htod_sync(
                     address,
                     &values.iter().copied().map(bf16::from_f32).collect::<Vec<_>>(),
                 ),
-                false => driver::memcpy_htod_sync(address, values),
+                Element::F32 => driver::memcpy_htod_sync(address, values),
             }
         };
         copied.map(|()| array).map_err(failed("copying to the GPU"))
     }
 
-    pub fn download(&self) -> Result<Buffer> {
+    /// Waits for the work that fills the array, and copies it to `values`.
+    pub fn download(&self, values: &mut [f32]) -> Result<()> {
+        assert_eq!(values.len(), self.len);
         self.bytes.gpu.bind()?;
-        let (mut values, address) = (Buffer::stale(self.len), self.bytes.allocation.0);
-        let mut narrow = vec![bf16::ZERO; if self.bf16 { self.len } else { 0 }];
-        // SAFETY: as in `upload`. The copy waits for the work that fills the array.
-        let copied = unsafe {
-            match self.bf16 {
-                true => driver::memcpy_dtoh_sync(&mut narrow, address)
-                    .map(|()| narrow.convert_to_f32_slice(&mut values)),
-                false => driver::memcpy_dtoh_sync(&mut values, address),
+        let (address, failed) = (self.bytes.allocation.0, failed("copying from the GPU"));
+        match self.element {
+            Element::F32 => {
+                // SAFETY: as in `upload`.
+                #[expect(unsafe_code)]
+                unsafe { driver::memcpy_dtoh_sync(values, address) }.map_err(failed)?;
             }
-        };
-        copied.map(|()| values).map_err(failed("copying from the GPU"))
+            Element::Bf16 => {
+                let mut narrow = vec![bf16::ZERO; self.len];
+                // SAFETY: as in `upload`.
+                #[expect(unsafe_code)]
+                unsafe { driver::memcpy_dtoh_sync(&mut narrow, address) }.map_err(failed)?;
+                narrow.convert_to_f32_slice(values);
+            }
+        }
+        Ok(())
     }
 
     pub fn len(&self) -> usize {
         self.len
     }
 
-    pub fn is_on(&self, gpu: &Arc<Gpu>, bf16: bool) -> bool {
-        Arc::ptr_eq(&self.bytes.gpu, gpu) && self.bf16 == bf16
+    pub fn is_on(&self, gpu: &Arc<Gpu>, element: Element) -> bool {
+        Arc::ptr_eq(&self.bytes.gpu, gpu) && self.element == element
     }
 }

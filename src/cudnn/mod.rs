@@ -2,16 +2,21 @@
 //!
 //! Everything runs on CUDA's default stream, so work happens in the order that it is issued. That
 //! is why a buffer can go back to the pool while a kernel that uses it is still queued.
-#![allow(unsafe_code)]
+//!
+//! Only `device`, `storage`, `tensor` and `ops` may import it.
 
+mod cache;
 mod descriptors;
 mod gpu;
 mod libraries;
 mod memory;
 mod network;
 mod passes;
+mod shape;
 
+pub use cache::NetworkCache;
 pub use gpu::Gpu;
-pub use memory::Array;
-pub use network::{Network, Part, Shape};
+pub use memory::{Array, Element};
+pub use network::{Network, Part};
 pub use passes::{Pass, States, Trace};
+pub use shape::Shape;

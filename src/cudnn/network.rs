@@ -6,39 +6,29 @@ use std::sync::Arc;
 
 use super::descriptors::{RnnDescriptor, empty_tensor, narrow};
 use super::gpu::call;
-use super::memory::element_size;
-use super::{Array, Gpu};
-use crate::kernels::Buffer;
-use crate::kernels::recurrence::Cell;
-use crate::{Error, Precision, Result};
-
-/// The sizes of a stack of layers of one width.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Shape {
-    pub cell: Cell,
-    pub inputs: usize,
-    pub units: usize,
-    pub width: usize,
-    pub layers: usize,
-    pub directions: usize,
-    pub bias: bool,
-    pub precision: Precision,
-}
-
-impl Shape {
-    pub fn bf16(&self) -> bool {
-        self.precision == Precision::Bf16
-    }
-}
+use super::{Array, Gpu, Shape};
+use crate::cell::{BIAS_HH, BIAS_IH, WEIGHT_HH, WEIGHT_IH};
+use crate::{Error, Result};
 
 /// One parameter. PyTorch's order of gates and of rows is cuDNN's.
 pub struct Part<'a> {
     /// The layer times the count of directions, plus the direction.
     pub direction: usize,
-    /// cuDNN's numbers of its gates: the input's first, then the state's, and then the projection.
-    pub gates: Range<usize>,
-    pub is_bias: bool,
+    /// Its number in the cell's declaration.
+    pub parameter: usize,
     pub values: &'a [f32],
+}
+
+impl Part<'_> {
+    /// cuDNN numbers the input's gates first, then the state's, and then the projection.
+    fn gates(&self, shape: &Shape) -> Range<usize> {
+        let gates = shape.cell.declaration().gates;
+        match self.parameter {
+            WEIGHT_IH | BIAS_IH => 0..gates,
+            WEIGHT_HH | BIAS_HH => gates..2 * gates,
+            _ => 2 * gates..2 * gates + 1,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -56,18 +46,20 @@ impl Network {
         narrow(parts.iter().map(|part| part.values.len()).sum())?;
         let mut session = gpu.session()?;
         let mut bytes = 0;
-        let size = element_size(shape.bf16());
-        let descriptor = RnnDescriptor::new(gpu, &mut session, &shape, (0.0, 0))?;
+        let size = shape.element().bytes();
+        let descriptor = RnnDescriptor::new(gpu, &mut session, &shape, None)?;
         // SAFETY: the handle and the descriptor are alive.
+        #[expect(unsafe_code)]
         unsafe {
             call!(cudnnGetRNNWeightSpaceSize(session.handle, descriptor.rnn.raw, &mut bytes))
         }?;
-        let space = Array::stale(gpu, bytes / size, shape.bf16())?;
-        let [matrix, bias] = [empty_tensor()?, empty_tensor()?];
+        let space = Array::stale(gpu, bytes / size, shape.element())?;
+        let (matrix, bias) = (empty_tensor()?, empty_tensor()?);
         let place = |part: &Part, gate: usize| {
-            let (base, mut found) = (space.bytes.pointer(), [null_mut(); 2]);
-            let [to_matrix, to_bias] = &mut found;
+            let base = space.bytes.pointer();
+            let (mut matrix_address, mut bias_address) = (null_mut(), null_mut());
             // SAFETY: the call only does arithmetic on the address, and fills the descriptors and pointers.
+            #[expect(unsafe_code)]
             unsafe {
                 call!(cudnnGetRNNWeightParams(
                     session.handle,
@@ -77,17 +69,16 @@ impl Network {
                     base,
                     narrow(gate)?,
                     matrix.raw,
-                    to_matrix,
+                    &mut matrix_address,
                     bias.raw,
-                    to_bias
+                    &mut bias_address
                 ))
             }?;
-            let start = found[usize::from(part.is_bias)]
-                .addr()
-                .checked_sub(base.addr())
-                .map(|offset| offset / size);
+            let is_bias = matches!(part.parameter, BIAS_IH | BIAS_HH);
+            let address = if is_bias { bias_address } else { matrix_address };
+            let start = address.addr().checked_sub(base.addr()).map(|offset| offset / size);
             let range = start
-                .map(|start| start..start + part.values.len() / part.gates.len())
+                .map(|start| start..start + part.values.len() / part.gates(&shape).len())
                 .filter(|range| range.end <= space.len);
             range.ok_or_else(|| {
                 Error::device(format!("cuDNN has no place for gate {gate} of {shape:?}"))
@@ -95,21 +86,19 @@ impl Network {
         };
         let places = parts
             .iter()
-            .map(|part| part.gates.clone().map(|gate| place(part, gate)).collect())
+            .map(|part| part.gates(&shape).map(|gate| place(part, gate)).collect())
             .collect::<Result<Vec<Vec<_>>>>()?;
-        // Filling a buffer calls into rayon, which must not happen under a lock.
         drop((descriptor, session, space));
-        let mut staged = Buffer::filled(bytes / size, 0.0);
+        let mut staged = vec![0.0; bytes / size];
         for (part, ranges) in parts.iter().zip(&places) {
-            ranges
-                .iter()
-                .zip(part.values.chunks(ranges[0].len()))
-                .for_each(|(range, gate)| staged[range.clone()].copy_from_slice(gate));
+            for (range, gate) in ranges.iter().zip(part.values.chunks(ranges[0].len())) {
+                staged[range.clone()].copy_from_slice(gate);
+            }
         }
         Ok(Self {
             gpu: gpu.clone(),
             shape,
-            weights: Array::upload(gpu, &staged, shape.bf16())?,
+            weights: Array::upload(gpu, &staged, shape.element())?,
             places,
         })
     }

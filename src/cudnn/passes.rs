@@ -11,9 +11,10 @@ use super::gpu::{Session, call};
 use super::memory::Bytes;
 use super::{Array, Network};
 use crate::Result;
+use crate::layer_shape::{LayerDropout, StateParts};
 
 /// A hidden and a cell state, `[L·D, B, width]` in order of falling length. `None` stands for zeros.
-pub type States = [Option<Arc<Array>>; 2];
+pub type States = StateParts<Option<Arc<Array>>>;
 
 /// What a forward pass is given.
 pub struct Pass {
@@ -22,8 +23,7 @@ pub struct Pass {
     pub lengths: Vec<usize>,
     pub x: Arc<Array>,
     pub initial: States,
-    /// The probability of dropout between layers, and a seed.
-    pub dropout: (f32, u64),
+    pub dropout: Option<LayerDropout>,
 }
 
 /// What a training pass leaves for the backward pass.
@@ -44,8 +44,8 @@ struct Described {
     reserve_bytes: usize,
 }
 
-fn pointers(states: &States) -> [*mut c_void; 2] {
-    states.each_ref().map(|state| state.as_ref().map_or(null_mut(), |state| state.bytes.pointer()))
+fn pointers(states: &States) -> StateParts<*mut c_void> {
+    states.as_ref().map(|state| state.as_ref().map_or(null_mut(), |state| state.bytes.pointer()))
 }
 
 impl Pass {
@@ -59,6 +59,7 @@ impl Pass {
         let mut work = 0;
         let mut reserve_bytes = 0;
         // SAFETY: the handle and the descriptors are alive.
+        #[expect(unsafe_code)]
         unsafe {
             call!(cudnnGetRNNTempSpaceSizes(
                 session.handle,
@@ -81,35 +82,31 @@ impl Pass {
     }
 
     fn array(&self, len: usize) -> Result<Arc<Array>> {
-        Array::stale(&self.network.gpu, len, self.network.shape.bf16()).map(Arc::new)
+        Array::stale(&self.network.gpu, len, self.network.shape.element()).map(Arc::new)
     }
 
-    fn state_lens(&self) -> [usize; 2] {
+    fn state_lens(&self) -> StateParts<usize> {
         let shape = &self.network.shape;
-        [shape.width, shape.units]
+        StateParts { hidden: shape.width, cell: shape.units }
             .map(|width| shape.layers * shape.directions * self.lengths.len() * width)
     }
 
     fn new_states(&self) -> Result<States> {
-        let [hidden, cell] = self.state_lens();
-        Ok([
-            Some(self.array(hidden)?),
-            self.network.shape.cell.has_memory().then(|| self.array(cell)).transpose()?,
-        ])
+        let lens = self.state_lens();
+        let has_cell_state = self.network.shape.cell.declaration().has_cell_state;
+        let cell = has_cell_state.then(|| self.array(lens.cell)).transpose()?;
+        Ok(States { hidden: Some(self.array(lens.hidden)?), cell })
     }
 
     /// cuDNN cannot see the sizes of its buffers, so the safety of its calls rests on this.
     fn assert_fits(&self, rows: &Array, width: usize, states: &States) {
         let fits = |array: &Array, len| {
-            array.len == len && array.is_on(&self.network.gpu, self.network.shape.bf16())
+            array.len == len && array.is_on(&self.network.gpu, self.network.shape.element())
         };
         assert!(fits(rows, self.lengths.iter().sum::<usize>() * width));
-        assert!(
-            states
-                .iter()
-                .zip(self.state_lens())
-                .all(|(state, len)| state.as_ref().is_none_or(|state| fits(state, len)))
-        );
+        let lens = self.state_lens();
+        assert!(states.hidden.as_ref().is_none_or(|hidden| fits(hidden, lens.hidden)));
+        assert!(states.cell.as_ref().is_none_or(|cell| fits(cell, lens.cell)));
     }
 
     /// The output, the final states, and if `training` a trace.
@@ -120,7 +117,7 @@ impl Pass {
         let mut session = network.gpu.session()?;
         self.assert_fits(&self.x, shape.inputs, &self.initial);
         // cuDNN drops out only in training mode.
-        let mode = if training || self.dropout.0 > 0.0 {
+        let mode = if training || self.dropout.is_some() {
             CUDNN_FWD_MODE_TRAINING
         } else {
             CUDNN_FWD_MODE_INFERENCE
@@ -128,9 +125,10 @@ impl Pass {
         let (on, last) = (self.describe(&mut session, mode)?, self.new_states()?);
         let y = self.array(self.x.len / shape.inputs * shape.directions * shape.width)?;
         let reserve = Bytes::stale(gpu, on.reserve_bytes)?;
-        let [hx, cx] = pointers(&self.initial);
-        let [hy, cy] = pointers(&last);
+        let StateParts { hidden: hx, cell: cx } = pointers(&self.initial);
+        let StateParts { hidden: hy, cell: cy } = pointers(&last);
         // SAFETY: every buffer has the size that its descriptor or cuDNN gave, and only new ones are written.
+        #[expect(unsafe_code)]
         unsafe {
             call!(cudnnRNNForward(
                 session.handle,
@@ -173,16 +171,20 @@ impl Trace {
         let Self { pass, y, reserve } = &self;
         let Network { gpu, shape, weights, .. } = &*pass.network;
         let mut session = pass.network.gpu.session()?;
-        let dy = dy.map_or_else(|| Array::zeros(gpu, y.len, shape.bf16()).map(Arc::new), Ok)?;
+        let dy = match dy {
+            Some(dy) => dy,
+            None => Arc::new(Array::zeros(gpu, y.len, shape.element())?),
+        };
         pass.assert_fits(&dy, shape.directions * shape.width, d_last);
         let on = pass.describe(&mut session, cudnnForwardMode_t::CUDNN_FWD_MODE_TRAINING)?;
         let dx = pass.array(pass.x.len)?;
         let d_initial = pass.new_states()?;
-        let d_weights = Array::zeros(gpu, weights.len, shape.bf16())?;
-        let [hx, cx] = pointers(&pass.initial);
-        let [dhy, dcy] = pointers(d_last);
-        let [dhx, dcx] = pointers(&d_initial);
+        let d_weights = Array::zeros(gpu, weights.len, shape.element())?;
+        let StateParts { hidden: hx, cell: cx } = pointers(&pass.initial);
+        let StateParts { hidden: dhy, cell: dcy } = pointers(d_last);
+        let StateParts { hidden: dhx, cell: dcx } = pointers(&d_initial);
         // SAFETY: as in the forward pass, whose buffers are unchanged. The data's pass has to come first.
+        #[expect(unsafe_code)]
         unsafe {
             call!(cudnnRNNBackwardData_v8(
                 session.handle,

@@ -1,12 +1,11 @@
 //! Bags: rows looked up and pooled in one pass, with no row held for each id.
 
 use super::EmbeddingConfig;
-use super::lookup::Picks;
+use super::lookup::{Picks, times};
 use crate::error::{check_shape, ensure};
-use crate::kernels::elementwise::dot;
-use crate::kernels::parallel;
-use crate::packed::reduce::{Winners, add_won};
-use crate::packed::{Arrangement, Floats, Groups, Ids, NO_ROW, Offsets, Plain, Ragged};
+use crate::indices::{Indices, NO_ROW};
+use crate::ops::{self, ChosenRows, Winners};
+use crate::packed::{Arrangement, Floats, Groups, Ids, Offsets, Plain, Ragged};
 use crate::{Error, Recorded, Reduction, Result, Rng, RowGradient, Tensor};
 
 /// Ids, divided into bags.
@@ -94,51 +93,56 @@ impl EmbeddingConfig {
             )?;
             check_shape("per_sample_weights", weights.shape(), &bags.ids.id_shape())?;
         }
-        let (mut picks, source) = (self.pick(bags.ids, dropout)?, table.matrix(1)?);
-        picks.rows[bags.groups.source_rows()..].fill(NO_ROW);
-        let own_weights = weights.as_ref().map(Tensor::values).transpose()?;
-        let (all_rows, mut factors) = (picks.rows.as_slice(), Vec::with_capacity(picks.rows.len()));
-        let (mut sizes, mut rows) = (Vec::new(), Vec::with_capacity(picks.rows.len()));
-        for bag in 0..bags.groups.count() {
-            let (members, first) = (bags.groups.members(bag), rows.len());
-            rows.extend(members.iter().map(|&pick| all_rows[pick]));
-            if picks.skips_any() {
-                let all = rows.split_off(first);
-                rows.extend(all.into_iter().filter(|&row| picks.counts(row)));
-            }
-            sizes.push(rows.len() - first);
-            match own_weights {
-                Some(weights) => factors.extend(picks.counted(members).map(|pick| weights[pick])),
-                None => factors.resize(rows.len(), share(mode, sizes[bag])),
-            }
+        let mut picks = self.pick(bags.ids, dropout)?;
+        let in_bags = bags.groups.source_rows();
+        if in_bags < picks.rows.len() {
+            let beyond = std::iter::repeat_n(NO_ROW, picks.rows.len() - in_bags);
+            picks.rows = picks.rows[..in_bags].iter().copied().chain(beyond).collect();
         }
-        if picks.scales_any() {
-            factors
-                .iter_mut()
-                .zip(&rows)
-                .for_each(|(factor, &row)| *factor *= picks.factor(row, source));
-        }
-        let groups = Groups::new(Offsets::from_lengths(&sizes)?, rows, source.rows());
-        let (mut output, winners) = match mode {
-            Reduction::Max => {
-                groups.extremes(source, Some(&factors), true).map(|(y, won)| (y, Some(won)))?
+        let counted = counted_picks(&bags.groups, &picks)?;
+        let rows = counted.rows().iter().map(|&pick| picks.rows[pick]).collect();
+        let table_rows = Groups::new(counted.offsets().clone(), rows, self.rows);
+        let pick_weights = match &weights {
+            Some(weights) => {
+                ops::gather(&weights.reshape(&[picks.rows.len()])?, counted.segments().rows, 0.0)?
             }
-            _ => (groups.weighted_sums(source, &factors)?, None),
+            None => equal_weights(counted.offsets(), mode),
         };
-        for empty in (0..sizes.len()).filter(|&bag| sizes[bag] == 0) {
-            output.matrix_mut(1)?.row(empty).fill(0.0);
-        }
-        let weighted = weights.map(|weights| (weights, table.clone()));
-        Ok(Recorded {
-            output,
-            record: Pooled { picks, bags: bags.groups.clone(), mode, winners, weighted },
-        })
+        let segments = table_rows.segments();
+        let factors = times(pick_weights.clone(), picks.row_factors(table, segments.rows)?)?;
+        let (output, winners) = if mode == Reduction::Max {
+            let (output, winners) = ops::largest_of_segments(table, segments, &factors)?;
+            (output, Some(winners))
+        } else {
+            (ops::weighted_sums(table, segments, &factors)?, None)
+        };
+        let table = weights.map(|_| table.clone());
+        Ok(Recorded { output, record: Pooled { picks, counted, pick_weights, winners, table } })
     }
 }
 
-/// What each of a bag's `size` rows counts for, unless it has a weight.
-fn share(mode: Reduction, size: usize) -> f32 {
-    if mode == Reduction::Mean { (size as f32).recip() } else { 1.0 }
+/// The bags without the picks that do not count.
+fn counted_picks(bags: &Groups, picks: &Picks) -> Result<Groups> {
+    if picks.rows.iter().all(|&row| picks.counts(row)) {
+        return Ok(bags.clone());
+    }
+    let (mut sizes, mut members) = (Vec::new(), Vec::new());
+    for bag in 0..bags.count() {
+        let before = members.len();
+        members.extend(bags.members(bag).iter().filter(|&&pick| picks.counts(picks.rows[pick])));
+        sizes.push(members.len() - before);
+    }
+    Ok(Groups::new(Offsets::from_lengths(&sizes)?, members, bags.source_rows()))
+}
+
+/// What each member of these bags counts for, where there are no per-sample weights.
+fn equal_weights(bags: &Offsets, mode: Reduction) -> Tensor {
+    let mut weights = Vec::new();
+    for &size in bags.lengths() {
+        let weight = if mode == Reduction::Mean { (size as f32).recip() } else { 1.0 };
+        weights.resize(weights.len() + size, weight);
+    }
+    Tensor::from_list(weights)
 }
 
 pub(super) fn check_mode(mode: Reduction) -> Result<()> {
@@ -146,81 +150,53 @@ pub(super) fn check_mode(mode: Reduction) -> Result<()> {
     ensure(known, "bag: mode", "Sum, Mean or Max", format_args!("{mode:?}"))
 }
 
-/// What one id adds to its bag.
-#[derive(Clone, Copy, Debug, Default)]
-struct Term {
-    bag: usize,
-    /// Its number among the ids that count, in order of bags.
-    place: usize,
-    weight: f32,
-}
-
 /// How a pass pooled its picks.
 #[derive(Debug)]
 pub(crate) struct Pooled {
     picks: Picks,
-    bags: Groups,
-    mode: Reduction,
+    /// For each bag, the picks that count.
+    counted: Groups,
+    /// The weight of each of those.
+    pick_weights: Tensor,
     winners: Option<Winners>,
-    /// Any per-sample weights, and the table.
-    weighted: Option<(Tensor, Tensor)>,
+    /// The table, if there were per-sample weights.
+    table: Option<Tensor>,
 }
 
 impl Pooled {
-    /// One for each pick.
-    fn terms(&self) -> Result<Vec<Term>> {
-        let weights = self.weighted.as_ref().map(|(weights, _)| weights.values()).transpose()?;
-        let (mut terms, mut places) = (vec![Term::default(); self.picks.rows.len()], 0..);
-        for bag in 0..self.bags.count() {
-            let members = || self.picks.counted(self.bags.members(bag));
-            let share = share(self.mode, members().count());
-            for (pick, place) in members().zip(&mut places) {
-                terms[pick] =
-                    Term { bag, place, weight: weights.map_or(share, |weights| weights[pick]) };
-            }
-        }
-        Ok(terms)
+    /// Each pick's place in `counted`, or [`NO_ROW`].
+    fn places(&self) -> Vec<usize> {
+        self.counted.segments().places_of_rows(self.picks.rows.len())
     }
 
     pub fn table_gradient(&self, d_output: &Tensor) -> Result<RowGradient> {
-        let width = self.picks.table_shape()[1];
-        check_shape("bag: d_output", d_output.shape(), &[self.bags.count(), width])?;
-        let terms = self.terms()?;
-        let (mut uses, d) = (self.picks.uses()?, d_output.matrix(1)?);
-        let terms: Vec<_> = uses.picks.rows().iter().map(|&pick| terms[pick]).collect();
-        uses.factors.iter_mut().zip(&terms).for_each(|(factor, term)| *factor *= term.weight);
-        let bags = terms.iter().map(|term| term.bag).collect();
-        let groups = Groups::new(uses.picks.offsets().clone(), bags, self.bags.count());
-        let values = match self.winners.as_ref().map(Winners::tags).transpose()? {
-            None => groups.weighted_sums(d, &uses.factors)?,
-            Some(tags) => groups.fill(&[groups.count(), width], |group, out| {
-                out.fill(0.0);
-                for member in groups.offsets().range(group) {
-                    let Term { bag, place, .. } = terms[member];
-                    add_won(out, (uses.factors[member], d.row(bag)), tags.row(bag), place);
-                }
-            })?,
+        let [_, width] = self.picks.table_shape();
+        check_shape("bag: d_output", d_output.shape(), &[self.counted.count(), width])?;
+        let (uses, places, bags) =
+            (self.picks.uses()?, self.places(), self.counted.segments().owners());
+        let places: Indices = uses.picks.rows().iter().map(|&pick| places[pick]).collect();
+        let weights = ops::gather(&self.pick_weights, &places, 0.0)?;
+        let factors = times(Tensor::from_list(uses.factors), Some(weights))?;
+        // For each row of the table, the bags that it went into.
+        let bags = places.iter().map(|&place| bags[place]).collect();
+        let bags = Groups::new(uses.picks.offsets().clone(), bags, self.counted.count());
+        let values = match &self.winners {
+            Some(winners) => winners.weighted_sums(d_output, bags.segments(), &factors, &places)?,
+            None => ops::weighted_sums(d_output, bags.segments(), &factors)?,
         };
         Ok(RowGradient::new(uses.table_rows, values))
     }
 
     /// The gradient of the per-sample weights, if there were any.
     pub fn weights_gradient(&self, d_output: &Tensor) -> Result<Option<Tensor>> {
-        let Some((_, table)) = &self.weighted else { return Ok(None) };
-        let terms = self.terms()?;
-        let table = table.matrix(1)?;
-        let d = d_output.matrix(1)?;
-        let shape = &self.picks.shape;
-        let gradient = |pick: usize| match self.picks.rows[pick] {
-            row if !self.picks.counts(row) => 0.0,
-            row => self.picks.factor(row, table) * dot(table.row(row), d.row(terms[pick].bag)),
-        };
-        let shape = &shape[..shape.len() - 1];
-        Tensor::build_matrix(shape, shape.len(), |out| {
-            parallel::for_row_blocks(out, table.cols(), |picks, mut block| {
-                picks.enumerate().for_each(|(local, pick)| block.row(local)[0] = gradient(pick))
-            })
-        })
-        .map(Some)
+        let Some(table) = &self.table else { return Ok(None) };
+        let rows = self.counted.rows().iter().map(|&pick| self.picks.rows[pick]).collect();
+        let bags = self.counted.segments().owners().into();
+        let dots = ops::row_dots(
+            ChosenRows { matrix: table, rows: &rows },
+            ChosenRows { matrix: d_output, rows: &bags },
+        )?;
+        let d_counted = times(dots, self.picks.row_factors(table, &rows)?)?;
+        ops::gather(&d_counted, &self.places().into(), 0.0)?.reshape(&self.picks.id_shape).map(Some)
     }
 }

@@ -2,8 +2,9 @@
 
 use super::bag::Pooled;
 use super::{Bags, Embedding};
+use crate::ops::Gradient;
 use crate::packed::Ids;
-use crate::param::{Gradient, Handle};
+use crate::param::Handle;
 use crate::{Gradients, Module, Param, Recorded, Reduction, Result, Rng, Tensor};
 
 /// An [`Embedding`] that pools, as PyTorch's `nn.EmbeddingBag`. All the embedding's options apply.
@@ -77,7 +78,7 @@ impl EmbeddingBag {
         per_sample_weights: Option<&Tensor>,
         dropout: Option<&mut Rng>,
     ) -> Result<Recorded<Tensor, BagRecord>> {
-        let Embedding { weight, config } = &self.embedding;
+        let (weight, config) = (self.embedding.weight(), self.embedding.config());
         let Recorded { output, record } = config.bag_train(
             weight.value(),
             bags,
@@ -104,7 +105,9 @@ impl BagRecord {
     /// Unless `d_output` is `[B, E]`.
     pub fn backward(self, d_output: &Tensor, gradients: &mut Gradients) -> Result<Option<Tensor>> {
         let rows = self.pooled.table_gradient(d_output)?;
-        self.table.map_or(Ok(()), |id| gradients.add_by_id(id, Gradient::Rows(rows)))?;
+        if let Some(id) = self.table {
+            gradients.add_by_id(id, Gradient::Rows(rows))?;
+        }
         self.pooled.weights_gradient(d_output)
     }
 }

@@ -1,27 +1,28 @@
 //! One row for each id, forward and backward.
 
 use super::EmbeddingConfig;
-use crate::error::check_shape;
-use crate::kernels::elementwise::dot;
-use crate::kernels::rows::sum_rows;
-use crate::kernels::{Mask, Mat, parallel};
-use crate::packed::{Arrangement, Groups, Ids, NO_ROW, Offsets, check_ids};
-use crate::param::{Gradient, Handle};
+use crate::error::{check_shape, check_size};
+use crate::indices::{Indices, NO_ROW};
+use crate::mask::Mask;
+use crate::ops::{self, Gradient};
+use crate::packed::{Arrangement, Groups, Ids, Offsets, check_ids};
+use crate::param::Handle;
+use crate::primitives::Binary;
 use crate::{Gradients, Recorded, Result, Rng, RowGradient, Tensor};
 
-/// The rows that one pass uses, with its draw of the dropout mask.
+/// The rows that one pass uses, with its draw of the dropout mask. A *pick* is one id's position
+/// among them.
 #[derive(Clone, Debug)]
 pub(crate) struct Picks {
-    pub(super) config: EmbeddingConfig,
-    pub(super) rows: Vec<usize>,
+    config: EmbeddingConfig,
+    pub(super) rows: Indices,
     mask: Option<Mask>,
-    /// The shape of the ids, and then E.
-    pub(crate) shape: Vec<usize>,
+    pub(super) id_shape: Vec<usize>,
 }
 
 /// The picks that give a gradient, grouped by their row of the table.
 pub(super) struct Uses {
-    pub table_rows: Vec<usize>,
+    pub table_rows: Indices,
     /// Members are numbers of picks.
     pub picks: Groups,
     /// For each member, what dropout and frequency scaling multiply its gradient by.
@@ -30,7 +31,7 @@ pub(super) struct Uses {
 
 impl EmbeddingConfig {
     pub(super) fn rows_of<I: Ids + ?Sized>(&self, ids: &I) -> Result<Vec<usize>> {
-        check_ids("embedding: id", ids, self.shape[0], |id| Some(id) == self.ignore_label)
+        check_ids("embedding: id", ids, self.rows, |id| Some(id) == self.ignore_label)
     }
 
     pub(crate) fn pick<I: Ids + ?Sized>(
@@ -38,11 +39,11 @@ impl EmbeddingConfig {
         ids: &I,
         dropout: Option<&mut Rng>,
     ) -> Result<Picks> {
-        self.check(&self.shape)?;
-        let (rows, shape) = (self.rows_of(ids)?, [ids.id_shape(), vec![self.shape[1]]].concat());
+        self.check(&self.shape())?;
+        let rows = self.rows_of(ids)?.into();
         let mask =
             dropout.filter(|_| self.dropout > 0.0).map(|rng| Mask::new(rng.bits(), self.dropout));
-        Ok(Picks { config: *self, rows, mask, shape })
+        Ok(Picks { config: *self, rows, mask, id_shape: ids.id_shape() })
     }
 
     pub(crate) fn lookup_train<I: Ids + ?Sized>(
@@ -52,60 +53,45 @@ impl EmbeddingConfig {
         dropout: Option<&mut Rng>,
     ) -> Result<Recorded<Tensor, Picks>> {
         self.check(table.shape())?;
-        let (picks, table) = (self.pick(ids, dropout)?, table.matrix(1)?);
-        let output = picks
-            .gather(table, |row| if picks.scales_any() { picks.factor(row, table) } else { 1.0 })?;
+        let picks = self.pick(ids, dropout)?;
+        let output = picks.gather(table, picks.row_factors(table, &picks.rows)?)?;
         Ok(Recorded { output, record: picks })
-    }
-
-    /// What `max_norm` multiplies a row by. The small term is PyTorch's.
-    pub(super) fn shrinkage(&self, row: &[f32]) -> f32 {
-        let Some(max_norm) = self.max_norm else { return 1.0 };
-        let sizes = row.iter().map(|x| x.abs());
-        let norm = match self.norm_type {
-            2.0 => dot(row, row).sqrt(),
-            f32::INFINITY => sizes.fold(0.0, f32::max),
-            p => sizes.map(|x| f64::from(x).powf(p.into())).sum::<f64>().powf(f64::from(p).recip())
-                as f32,
-        };
-        if norm > max_norm { max_norm / (norm + 1e-7) } else { 1.0 }
     }
 }
 
 impl Picks {
-    fn kept(&self, row: usize) -> f32 {
+    fn dropout_factor(&self, row: usize) -> f32 {
         self.mask.map_or(1.0, |mask| mask.factor(row))
     }
 
-    /// What the forward pass multiplies a row of the table by.
-    pub(super) fn factor(&self, row: usize, table: Mat) -> f32 {
-        self.kept(row) * self.config.shrinkage(table.row(row))
+    /// What dropout and `max_norm` multiply each of these rows of the table by, if either is on.
+    pub(super) fn row_factors(&self, table: &Tensor, rows: &Indices) -> Result<Option<Tensor>> {
+        let masked =
+            |mask: Mask| Tensor::from_list(rows.iter().map(|&row| mask.factor(row)).collect());
+        let dropout = self.mask.map(masked);
+        let Some(limit) = self.config.norm_limit() else { return Ok(dropout) };
+        times(ops::shrink_factors(table, rows, limit)?, dropout).map(Some)
     }
 
+    /// Whether a row counts in a bag, and gets a gradient.
     #[inline]
     pub(super) fn counts(&self, row: usize) -> bool {
         row != NO_ROW && Some(row) != self.config.padding_idx
     }
 
-    pub(super) fn counted(&self, picks: &[usize]) -> impl Iterator<Item = usize> {
-        picks.iter().copied().filter(|&pick| self.counts(self.rows[pick]))
+    fn output_shape(&self) -> Vec<usize> {
+        [&self.id_shape[..], &[self.config.width]].concat()
     }
 
-    pub(super) fn skips_any(&self) -> bool {
-        self.config.padding_idx.is_some() || self.config.ignore_label.is_some()
-    }
-
-    pub(super) fn scales_any(&self) -> bool {
-        self.mask.is_some() || self.config.max_norm.is_some()
-    }
-
-    fn gather(&self, table: Mat, factor: impl Fn(usize) -> f32 + Sync) -> Result<Tensor> {
-        Tensor::build_matrix(&self.shape, self.shape.len() - 1, |out| {
-            parallel::for_rows(out, |pick, out| match self.rows[pick] {
-                NO_ROW => out.fill(0.0),
-                row => sum_rows(out, table, &[row], Some(&[factor(row)])),
-            })
-        })
+    /// Each pick's row of `table`, times its factor.
+    fn gather(&self, table: &Tensor, factors: Option<Tensor>) -> Result<Tensor> {
+        let shape = self.output_shape();
+        check_size("a result", &shape)?;
+        let rows = match factors {
+            Some(factors) => ops::gather_scaled(table, &self.rows, &factors)?,
+            None => ops::gather(table, &self.rows, 0.0)?,
+        };
+        rows.reshape(&shape)
     }
 
     pub(super) fn uses(&self) -> Result<Uses> {
@@ -122,33 +108,42 @@ impl Picks {
             let frequency = if self.config.scale_grad_by_freq { same.len() as f32 } else { 1.0 };
             table_rows.push(row);
             sizes.push(same.len());
-            factors.resize(factors.len() + same.len(), self.kept(row) / frequency);
+            factors.resize(factors.len() + same.len(), self.dropout_factor(row) / frequency);
         }
         let members = pairs.iter().map(|&pair| pair as u32 as usize).collect();
         let picks = Groups::new(Offsets::from_lengths(&sizes)?, members, self.rows.len());
-        Ok(Uses { table_rows, picks, factors })
+        Ok(Uses { table_rows: table_rows.into(), picks, factors })
     }
 
     /// The table's gradient. Repeated ids add in the order of the batch.
     pub fn backward(&self, d_output: &Tensor) -> Result<RowGradient> {
-        check_shape("embedding: d_output", d_output.shape(), &self.shape)?;
-        let uses = self.uses()?;
-        let values = uses.picks.weighted_sums(d_output.features()?, &uses.factors)?;
+        check_shape("embedding: d_output", d_output.shape(), &self.output_shape())?;
+        let (uses, d_rows) =
+            (self.uses()?, d_output.reshape(&[self.rows.len(), self.config.width])?);
+        let factors = Tensor::from_list(uses.factors);
+        let values = ops::weighted_sums(&d_rows, uses.picks.segments(), &factors)?;
         Ok(RowGradient::new(uses.table_rows, values))
     }
 
     /// The backward pass of [`Self::backward`], which is a lookup again.
     pub fn second_order(&self, d_table: &Tensor) -> Result<Tensor> {
-        let uses = self.uses()?;
-        let factor = |row| match uses.table_rows.binary_search(&row) {
-            Ok(group) => uses.factors[uses.picks.offsets().range(group).start],
-            Err(_) => 0.0,
-        };
-        self.gather(d_table.matrix(1)?, factor)
+        let (uses, mut factors) = (self.uses()?, vec![0.0; self.rows.len()]);
+        for (&pick, factor) in uses.picks.rows().iter().zip(uses.factors) {
+            factors[pick] = factor;
+        }
+        self.gather(d_table, Some(Tensor::from_list(factors)))
     }
 
     pub fn table_shape(&self) -> [usize; 2] {
-        self.config.shape
+        self.config.shape()
+    }
+}
+
+/// `x` times the factors, if there are any.
+pub(super) fn times(x: Tensor, factors: Option<Tensor>) -> Result<Tensor> {
+    match factors {
+        Some(factors) => ops::binary(Binary::Mul, x, &factors),
+        None => Ok(x),
     }
 }
 
@@ -166,6 +161,9 @@ impl LookupRecord {
     /// Unless `d_output` has the shape of the output's data.
     pub fn backward(self, d_output: &Tensor, gradients: &mut Gradients) -> Result<()> {
         let rows = self.picks.backward(d_output)?;
-        self.table.map_or(Ok(()), |id| gradients.add_by_id(id, Gradient::Rows(rows)))
+        if let Some(id) = self.table {
+            gradients.add_by_id(id, Gradient::Rows(rows))?;
+        }
+        Ok(())
     }
 }

@@ -2,19 +2,13 @@
 
 use std::path::Path;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 use crate::text::Vocabulary;
-use crate::train::folder::{self, Content, Folder, MODEL};
+use crate::train::folder::{self, Content, Folder};
+use crate::train::schema::{CONFIG, MODEL, ModelConfig, parse_versioned, versioned};
 use crate::{Error, Module, Result, Weights};
-
-const CONFIG: &str = "config.json";
-
-#[derive(Serialize, Deserialize)]
-struct Described<C> {
-    model: C,
-}
 
 /// A model that has a folder.
 pub(super) trait Stored: Module + Sized {
@@ -36,7 +30,7 @@ pub(super) trait Stored: Module + Sized {
     fn files(&self, weights: Weights) -> Result<Vec<(&'static str, Content)>> {
         let (model, vocabularies) = self.parts();
         let mut files = vec![
-            (CONFIG, Content::versioned(Self::KIND, &Described { model })?),
+            (CONFIG, versioned(Self::KIND, &ModelConfig { model })?),
             (MODEL, Content::Weights(weights)),
         ];
         for (name, vocabulary) in Self::VOCABULARIES.iter().zip(vocabularies) {
@@ -58,7 +52,7 @@ pub(super) trait Stored: Module + Sized {
 
     fn read_folder(path: &Path) -> Result<Self> {
         let (name, bytes) = (path.join(CONFIG), folder::read(path, CONFIG)?);
-        let Described { model: config } = folder::parse_versioned(Self::KIND, &name, &bytes)?;
+        let ModelConfig { model: config } = parse_versioned(Self::KIND, &name, &bytes)?;
         let vocabulary =
             |name: &&str| Vocabulary::parse(&path.join(name), &folder::read(path, name)?);
         let vocabularies = Self::VOCABULARIES.iter().map(vocabulary).collect::<Result<Vec<_>>>()?;

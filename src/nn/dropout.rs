@@ -1,11 +1,10 @@
 //! Dropout masks.
 
-use std::sync::Arc;
-
 use crate::error::{check_probability, ensure};
-use crate::kernels::{Mask, parallel};
+use crate::indices::Indices;
+use crate::mask::Mask;
 use crate::packed::{Arrangement, Floats, Form, Like, RowMap};
-use crate::{Result, Rng, Tensor};
+use crate::{Result, Rng, Tensor, ops};
 
 /// One draw of a dropout mask. Applying it to the output's gradient is the backward pass.
 ///
@@ -15,7 +14,7 @@ use crate::{Result, Rng, Tensor};
 pub struct Dropout {
     mask: Mask,
     /// For a locked mask, the sequence of each row.
-    sequences: Option<Arc<Vec<usize>>>,
+    sequences: Option<Indices>,
 }
 
 impl Dropout {
@@ -40,9 +39,7 @@ impl Dropout {
     pub fn apply<X: Floats>(&self, x: &X) -> Result<Like<X, Tensor>> {
         let input = x.tensor();
         let Some(sequences) = &self.sequences else {
-            let values = input.values()?;
-            return Tensor::build(input.shape(), |out| self.mask.apply(out, values))
-                .map(|y| x.form().wrap(y));
+            return Ok(x.form().wrap(ops::dropout(&input, self.mask)?));
         };
         let fits = input.shape().first() == Some(&sequences.len());
         ensure(
@@ -51,12 +48,6 @@ impl Dropout {
             format_args!("{} rows", sequences.len()),
             format_args!("{:?}", input.shape()),
         )?;
-        let rows = input.matrix(1)?;
-        let y = Tensor::build_matrix(input.shape(), 1, |out| {
-            parallel::for_rows(out, |row, out| {
-                self.mask.apply_from(sequences[row] * rows.cols(), out, rows.row(row))
-            })
-        })?;
-        Ok(x.form().wrap(y))
+        Ok(x.form().wrap(ops::dropout_by_row(&input, self.mask, sequences)?))
     }
 }

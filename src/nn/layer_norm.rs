@@ -1,7 +1,7 @@
 //! Layer normalisation.
 
 use crate::error::check_positive;
-use crate::{Param, Result, Tensor};
+use crate::{Param, Result, Tensor, ops};
 
 /// The parameters of PyTorch's `nn.LayerNorm` over the last axis, for
 /// [`Tape::layer_norm`](crate::Tape::layer_norm): `weight` and `bias`, each `[features]`.
@@ -21,8 +21,8 @@ impl LayerNorm {
     /// If `features` is zero or too large.
     pub fn new(features: usize) -> Result<Self> {
         check_positive("layer_norm: features", features)?;
-        let zeros = Tensor::zeros(&[features])?;
-        Ok(Self { weight: Param::new(zeros.map(|_| 1.0)?), bias: Param::new(zeros), epsilon: 1e-5 })
+        let (zeros, ones) = (Tensor::zeros(&[features])?, ops::filled(&[features], 1.0)?);
+        Ok(Self { weight: Param::new(ones), bias: Param::new(zeros), epsilon: 1e-5 })
     }
 
     /// `[features]`.

@@ -1,9 +1,8 @@
 //! The fully connected layer.
 
 use crate::error::{check_positive, check_shape};
-use crate::kernels::{Start, product};
+use crate::ops::{Affine, AffineSums};
 use crate::packed::{Floats, Form, Like};
-use crate::param::Outer;
 use crate::shape::{check_features, with_axis};
 use crate::{Error, Gradients, Module, Param, Recorded, Result, Rng, Tensor, Weights};
 
@@ -78,8 +77,8 @@ impl Linear {
 /// A linear layer that borrows its parameters, such as an output layer tied to an embedding.
 #[derive(Clone, Copy, Debug)]
 pub struct LinearRef<'a> {
-    pub(super) weight: &'a Param,
-    pub(super) bias: Option<&'a Param>,
+    weight: &'a Param,
+    bias: Option<&'a Param>,
 }
 
 impl<'a> From<&'a Linear> for LinearRef<'a> {
@@ -105,12 +104,8 @@ impl<'a> LinearRef<'a> {
         x: &X,
     ) -> Result<Recorded<Like<X, Tensor>, LinearRecord>> {
         let input = x.tensor();
-        let shape = self.output_shape(input.shape(), x.form())?;
-        let start = self.start()?;
-        let left = input.features()?;
-        let right = self.weight.transposed_panels()?;
-        let y =
-            Tensor::build_matrix(&shape, shape.len() - 1, |out| product(out, start, left, right))?;
+        self.output_shape(input.shape(), x.form())?;
+        let y = self.affine().forward(&input)?;
         Ok(Recorded { output: x.form().wrap(y), record: self.record(input) })
     }
 
@@ -118,7 +113,9 @@ impl<'a> LinearRef<'a> {
         let &[outputs, inputs] = self.weight.shape() else {
             return Err(Error::shape("linear: weight", "[outputs, inputs]", self.weight.shape()));
         };
-        self.bias.map_or(Ok(()), |bias| check_shape("linear: bias", bias.shape(), &[outputs]))?;
+        if let Some(bias) = self.bias {
+            check_shape("linear: bias", bias.shape(), &[outputs])?;
+        }
         let axis = check_features("linear: input", input, inputs)?;
         if axis == 0 && form.sequences().is_some() {
             return Err(Error::shape("linear: ragged input", format!("[N, .., {inputs}]"), input));
@@ -126,16 +123,29 @@ impl<'a> LinearRef<'a> {
         Ok(with_axis(input, axis, outputs))
     }
 
-    pub(super) fn start(self) -> Result<Start<'a>> {
-        Ok(Start::bias(self.bias.map(|bias| bias.value().values()).transpose()?))
+    pub(super) fn affine(self) -> Affine<'a> {
+        Affine { weight: self.weight.weight(), bias: self.bias.map(Param::weight) }
     }
 
-    pub(super) fn outer(self) -> Outer<'a> {
-        Outer { weight: self.weight, bias: self.bias, first_row: 0 }
+    /// Lets `add` add to this layer's gradients.
+    pub(super) fn add_gradients<T>(
+        self,
+        gradients: &mut Gradients,
+        add: impl FnOnce(&mut AffineSums) -> Result<T>,
+    ) -> Result<T> {
+        let mut lend = |param: &Param| gradients.lend(param.handle(), param.weight());
+        let mut sums =
+            AffineSums { weight: lend(self.weight)?, bias: self.bias.map(lend).transpose()? };
+        let result = add(&mut sums);
+        gradients.take_back(self.weight.handle(), sums.weight);
+        if let Some((bias, sum)) = self.bias.zip(sums.bias) {
+            gradients.take_back(bias.handle(), sum);
+        }
+        result
     }
 
     pub(super) fn record(self, input: Tensor) -> LinearRecord {
-        LinearRecord { weight: self.weight.share(), bias: self.bias.map(Param::share), input }
+        LinearRecord { weight: self.weight.snapshot(), bias: self.bias.map(Param::snapshot), input }
     }
 }
 
@@ -158,10 +168,7 @@ impl LinearRecord {
     /// Unless `d_output` has the shape of the output's data.
     pub fn backward(self, d_output: &Tensor, gradients: &mut Gradients) -> Result<Tensor> {
         self.backward_params(d_output, gradients)?;
-        let d = d_output.features()?;
-        let right = self.weight.panels()?;
-        let shape = self.input.shape();
-        Tensor::build_matrix(shape, shape.len() - 1, |out| product(out, Start::Zero, d, right))
+        self.layer().affine().input_gradient(d_output)
     }
 
     pub(crate) fn backward_params(
@@ -171,6 +178,6 @@ impl LinearRecord {
     ) -> Result<()> {
         let shape = self.layer().output_shape(self.input.shape(), &crate::packed::Plain)?;
         check_shape("linear: d_output", d_output.shape(), &shape)?;
-        gradients.add_outer(self.layer().outer(), d_output.features()?, self.input.features()?)
+        self.layer().add_gradients(gradients, |sums| sums.add(d_output, &self.input))
     }
 }

@@ -2,8 +2,7 @@
 
 use crate::error::check_shape;
 use crate::packed::{Groups, Sequences};
-use crate::shape::fold;
-use crate::{Error, Result, Tensor};
+use crate::{Error, Result, Tensor, ops};
 
 /// What a loss function returns: PyTorch's `reduction`. A loss over no tokens is zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -72,38 +71,33 @@ impl Total {
     }
 
     pub fn forward(&self, losses: &Tensor) -> Result<Tensor> {
-        let sum = |values: &[f32]| values.iter().fold(0.0, |sum, &x| sum + f64::from(x));
+        let losses = losses.reshape(&self.tokens)?;
         match &self.kind {
-            Kind::Scalar(factor) => Ok(((sum(losses.values()?) * factor) as f32).into()),
-            Kind::Tokens => losses.reshape(&self.tokens),
-            Kind::Sequences(groups) => {
-                let losses = losses.reshape(&self.tokens)?;
-                let rows = losses.matrix(1)?;
-                groups.fill(&self.shape(), |group, out| {
-                    out[0] =
-                        groups.members(group).iter().fold(0.0, |t, &row| t + sum(rows.row(row)))
-                            as f32
-                })
-            }
+            Kind::Scalar(factor) => ops::total(&losses, *factor),
+            Kind::Tokens => Ok(losses),
+            Kind::Sequences(groups) => ops::segment_totals(&losses, groups.segments()),
         }
     }
 
     /// The gradient of each token's loss.
     pub fn backward(&self, d_total: &Tensor) -> Result<Tensor> {
         check_shape("loss: d_output", d_total.shape(), &self.shape())?;
-        let d = d_total.values()?;
-        Tensor::build(&self.tokens, |out| match &self.kind {
-            Kind::Scalar(factor) => out.fill((f64::from(d[0]) * factor) as f32),
-            Kind::Tokens => out.copy_from_slice(d),
+        match &self.kind {
+            Kind::Scalar(factor) => ops::spread_total(d_total, *factor, &self.tokens),
+            Kind::Tokens => Ok(d_total.clone()),
             Kind::Sequences(groups) => {
-                let width = fold(&self.tokens, 1).1;
-                for (group, &d) in d.iter().enumerate() {
-                    groups
-                        .members(group)
-                        .iter()
-                        .for_each(|row| out[row * width..][..width].fill(d));
-                }
+                let rows = self.tokens[0];
+                let (owners, places) =
+                    (groups.segments().owners(), groups.segments().places_of_rows(rows));
+                let d_rows = ops::gather(
+                    d_total,
+                    &places.iter().map(|&place| owners[place]).collect(),
+                    0.0,
+                )?;
+                let mut column = vec![1; self.tokens.len()];
+                column[0] = rows;
+                ops::expand(&d_rows.reshape(&column)?, &self.tokens)
             }
-        })
+        }
     }
 }

@@ -6,6 +6,7 @@ mod layer_norm;
 mod linear;
 mod loss;
 mod output_loss;
+pub(crate) mod search;
 
 pub use cross_entropy::CrossEntropy;
 pub use dropout::Dropout;

@@ -2,39 +2,9 @@
 
 use ndarray::{ArrayBase, ArrayViewD, Dimension};
 
-use super::sealed::Sealed;
-use super::{Arrangement, NO_ROW, Ragged, Sequences};
+use super::{Arrangement, Form, Plain, Ragged, Sealed, Sequences};
+use crate::indices::NO_ROW;
 use crate::{Error, Result, Tensor};
-
-/// How data is wrapped: [`Plain`], or an [`Arrangement`].
-pub trait Form: Clone + Sealed {
-    /// `T` in this form.
-    type Of<T>;
-
-    #[doc(hidden)]
-    fn wrap<T>(&self, data: T) -> Self::Of<T>;
-
-    #[doc(hidden)]
-    fn sequences(&self) -> Option<&dyn Sequences>;
-}
-
-/// The [`Form`] of data that is not ragged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Plain;
-
-impl Sealed for Plain {}
-
-impl Form for Plain {
-    type Of<T> = T;
-
-    fn wrap<T>(&self, data: T) -> T {
-        data
-    }
-
-    fn sequences(&self) -> Option<&dyn Sequences> {
-        None
-    }
-}
 
 /// Data in some [`Form`].
 pub trait Batch: Sealed {
@@ -170,7 +140,7 @@ fn place(mut flat: usize, shape: &[usize], sequences: Option<&dyn Sequences>) ->
 /// Implements [`Batch`] for a type that is not ragged.
 macro_rules! plain_batch {
     ([$($generics:tt)*] $type:ty) => {
-        impl<$($generics)*> $crate::packed::sealed::Sealed for $type {}
+        impl<$($generics)*> $crate::packed::Sealed for $type {}
 
         impl<$($generics)*> $crate::packed::Batch for $type {
             type Form = $crate::packed::Plain;

@@ -1,8 +1,7 @@
-//! Rows sorted into groups: what scatter and segment reductions, pooling and bags share.
+//! Rows sorted into groups: the basis of scatter and segment reductions, pooling and bags.
 
-use std::sync::Arc;
-
-use super::{Arrangement, Ids, NO_ROW, Offsets, Ragged, Sequences, check_ids};
+use super::{Arrangement, Ids, Offsets, Ragged, Sequences, check_ids};
+use crate::indices::{Indices, NO_ROW, Segments};
 use crate::{Error, Result};
 
 /// A division of N rows into groups, to be [reduced](Self::reduce). Clones are cheap.
@@ -20,7 +19,7 @@ use crate::{Error, Result};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Groups {
     offsets: Offsets,
-    rows: Arc<Vec<usize>>,
+    rows: Indices,
     source_rows: usize,
 }
 
@@ -87,7 +86,9 @@ impl Groups {
     pub(crate) fn by_owner(owners: &[usize], count: usize) -> Result<Self> {
         let owned = || owners.iter().enumerate().filter(|(_, owner)| **owner != NO_ROW);
         let mut sizes = vec![0; count];
-        owned().for_each(|(_, &owner)| sizes[owner] += 1);
+        for (_, &owner) in owned() {
+            sizes[owner] += 1;
+        }
         let offsets = Offsets::from_lengths(&sizes)?;
         let (mut next, mut rows) = (offsets.bounds().to_vec(), vec![0; offsets.row_count()]);
         for (row, &owner) in owned() {
@@ -97,9 +98,9 @@ impl Groups {
         Ok(Self::new(offsets, rows, owners.len()))
     }
 
-    /// Groups that may share rows, which is fine for everything but a [`ReduceRecord`](super::ReduceRecord).
+    /// Groups that may have rows in common, which is fine for everything but a [`ReduceRecord`](super::ReduceRecord).
     pub(crate) fn new(offsets: Offsets, rows: Vec<usize>, source_rows: usize) -> Self {
-        Self { offsets, rows: Arc::new(rows), source_rows }
+        Self { offsets, rows: rows.into(), source_rows }
     }
 
     /// Where each group starts in [`Self::rows`].
@@ -112,6 +113,11 @@ impl Groups {
         &self.rows
     }
 
+    /// The groups as operations take them.
+    pub(crate) fn segments(&self) -> Segments<'_> {
+        Segments { bounds: self.offsets.bounds_table(), rows: &self.rows }
+    }
+
     pub(crate) fn count(&self) -> usize {
         self.offsets.lengths().len()
     }
@@ -122,7 +128,7 @@ impl Groups {
 
     #[inline]
     pub(crate) fn members(&self, group: usize) -> &[usize] {
-        &self.rows[self.offsets.range(group)]
+        self.segments().members(group)
     }
 }
 

@@ -17,29 +17,29 @@
 
 mod arrangement;
 mod batch;
-mod data;
 mod groups;
+mod lists;
+mod offsets;
+mod packing;
 mod padded;
 mod ragged;
-pub(crate) mod reduce;
+mod reduce;
 mod row_map;
 mod sequence_ops;
+mod untracked;
 
-pub use arrangement::{Arrangement, Offsets, Packing};
-pub use batch::{Batch, Either, Floats, Form, Id, Ids, Join, Like, Plain};
-pub use data::{Data, Untracked};
+pub use arrangement::{Arrangement, Form, Plain};
+pub use batch::{Batch, Either, Floats, Id, Ids, Join, Like};
 pub use groups::Groups;
+pub use offsets::{CattedSequence, Offsets};
+pub use packing::{PackedSequence, Packing};
 pub use padded::{Layout, Padding, cat_padded, pack_padded, pad_packed};
-pub use ragged::{CattedSequence, PackedSequence, Ragged};
-pub use reduce::{ReduceRecord, Reduction};
+pub use ragged::{Data, Ragged};
+pub use reduce::ReduceRecord;
 pub use row_map::RowMap;
+pub use untracked::Untracked;
 
-pub(crate) use arrangement::{Sequences, check_same_rows};
+pub use crate::primitives::Reduction;
+
+pub(crate) use arrangement::{Sealed, Sequences, check_same_rows};
 pub(crate) use batch::{check_ids, plain_batch};
-
-/// In a list of row numbers: no row.
-pub(crate) const NO_ROW: usize = usize::MAX;
-
-pub(crate) mod sealed {
-    pub trait Sealed {}
-}

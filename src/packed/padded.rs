@@ -4,10 +4,10 @@ use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Arrangement, CattedSequence, NO_ROW, PackedSequence, Plain, Ragged, RowMap, Sequences,
-    Untracked,
+    Arrangement, CattedSequence, PackedSequence, Plain, Ragged, RowMap, Sequences, Untracked,
 };
 use crate::error::{check_size, ensure};
+use crate::indices::NO_ROW;
 use crate::{Error, Result};
 
 /// The order of the first two axes of a padded batch of B sequences and T steps.
@@ -60,7 +60,9 @@ impl Padding {
         let grid = self.grid(lengths)?;
         let mut mask = vec![true; grid.shape[0] * grid.shape[1]];
         for (sequence, &length) in lengths.iter().enumerate() {
-            (0..length).for_each(|step| mask[grid.row(sequence, step)] = false);
+            for step in 0..length {
+                mask[grid.row(sequence, step)] = false;
+            }
         }
         Ok(Array2::from_shape_vec(grid.shape, mask).expect("one flag for each place"))
     }
@@ -126,7 +128,9 @@ impl RowMap {
         let grid = padding.into().grid(from.sizes())?;
         let mut rows = vec![NO_ROW; grid.shape[0] * grid.shape[1]];
         for (sequence, &length) in from.sizes().iter().enumerate() {
-            (0..length).for_each(|step| rows[grid.row(sequence, step)] = from.row(sequence, step));
+            for step in 0..length {
+                rows[grid.row(sequence, step)] = from.row(sequence, step);
+            }
         }
         Ok(Self::new(&[Sequences::row_count(from)], &grid.shape, rows, Plain))
     }

@@ -1,10 +1,9 @@
-//! Every change of layout is a choice of rows.
+//! Changes of layout. Each one says, for every row of its result, which source row to copy.
 
-use std::sync::Arc;
-
-use super::{Arrangement, Form, Groups, NO_ROW, Plain, Ragged, Reduction, Untracked};
-use crate::error::ensure;
-use crate::{Error, Result, Tensor};
+use super::{Arrangement, Form, Groups, Plain, Ragged, Reduction};
+use crate::error::{check_size, ensure};
+use crate::indices::{Indices, NO_ROW};
+use crate::{Error, Result, Tensor, ops};
 
 /// For each row of a result, the source row that it copies.
 ///
@@ -26,13 +25,13 @@ pub struct RowMap<L = Plain> {
     /// The leading axes of the source and of the result, which together number the rows.
     pub(crate) source: Vec<usize>,
     pub(crate) result: Vec<usize>,
-    pub(crate) rows: Arc<Vec<usize>>,
+    pub(crate) rows: Indices,
     target: L,
 }
 
 impl<L> RowMap<L> {
     pub(crate) fn new(source: &[usize], result: &[usize], rows: Vec<usize>, target: L) -> Self {
-        Self { source: source.to_vec(), result: result.to_vec(), rows: Arc::new(rows), target }
+        Self { source: source.to_vec(), result: result.to_vec(), rows: rows.into(), target }
     }
 
     /// The arrangement of the result.
@@ -48,7 +47,7 @@ impl<L> RowMap<L> {
     where
         L: Form,
     {
-        Ok(self.target.wrap(source.gather(self, None)?))
+        Ok(self.target.wrap(self.apply(source, 0.0)?))
     }
 
     /// The gradient of the source from that of the result's data. Unused rows get exactly zero.
@@ -60,6 +59,14 @@ impl<L> RowMap<L> {
         let flat = [&[self.rows.len()], &shape[self.source.len()..]].concat();
         let users = Groups::by_owner(&self.rows, self.source.iter().product())?;
         users.reduce(&d_result.reshape(&flat)?, Reduction::Sum)?.reshape(&shape)
+    }
+
+    /// Applies the map, with `fill` in the rows that have no source.
+    pub(crate) fn apply(&self, source: &Tensor, fill: f32) -> Result<Tensor> {
+        let shape = self.result_shape(source.shape())?;
+        check_size("a result", &shape)?;
+        let (rows, width) = crate::shape::fold(source.shape(), self.source.len());
+        ops::gather(&source.reshape(&[rows, width])?, &self.rows, fill)?.reshape(&shape)
     }
 
     pub(crate) fn result_shape(&self, source: &[usize]) -> Result<Vec<usize>> {
@@ -123,7 +130,9 @@ impl<L: Arrangement> RowMap<L> {
     fn onto(source: &[usize], target: L, row: impl Fn(usize, usize) -> usize) -> Self {
         let mut rows = vec![NO_ROW; target.row_count()];
         for (sequence, &length) in target.sizes().iter().enumerate() {
-            (0..length).for_each(|step| rows[target.row(sequence, step)] = row(sequence, step));
+            for step in 0..length {
+                rows[target.row(sequence, step)] = row(sequence, step);
+            }
         }
         Self::new(source, &[rows.len()], rows, target)
     }

@@ -18,7 +18,9 @@ pub trait Module {
 
     /// Stops or resumes training. A frozen parameter gets no gradient and no update.
     fn set_frozen(&mut self, frozen: bool) {
-        self.params_mut().into_iter().for_each(|(_, param)| param.frozen = frozen);
+        for (_, param) in self.params_mut() {
+            param.freeze(frozen);
+        }
     }
 
     /// Chooses where these layers run, and the [precision](crate::Precision) of their products.
@@ -27,14 +29,14 @@ pub trait Module {
     /// None so far, since weights reach a GPU when they are first used.
     fn set_device(&mut self, device: &Device) -> Result<()> {
         for (_, param) in self.params_mut() {
-            (param.device, param.copies) = (device.clone(), Default::default());
+            param.move_to(device);
         }
         Ok(())
     }
 
     /// The current values by name, as PyTorch's `state_dict`. Nothing is copied.
     fn weights(&self) -> Weights {
-        self.params().into_iter().map(|(name, param)| (name, param.value.clone())).collect()
+        self.params().into_iter().map(|(name, param)| (name, param.value().clone())).collect()
     }
 
     /// Takes every parameter's value from `weights`. A tied parameter needs only one of its names.
@@ -47,14 +49,14 @@ pub trait Module {
         let mut misshapen = Vec::new();
         for (name, param) in &params {
             let Some(tensor) = weights.get(name) else { continue };
-            let (first_name, first) = *found.entry(param.id).or_insert((name, tensor));
+            let (first_name, first) = *found.entry(param.id()).or_insert((name, tensor));
             if tensor.shape() != param.shape() {
                 misshapen.push(format!("{name} is {:?}, not {:?}", tensor.shape(), param.shape()));
             } else if first_name != name && !same_bits(first.values()?, tensor.values()?) {
                 misshapen.push(format!("{name} is tied to {first_name}, but differs from it"));
             }
         }
-        let absent = params.iter().filter(|(_, param)| !found.contains_key(&param.id));
+        let absent = params.iter().filter(|(_, param)| !found.contains_key(&param.id()));
         let missing: Vec<_> = absent.map(|(name, _)| name.clone()).collect();
         let known: BTreeSet<_> = params.iter().map(|(name, _)| name.as_str()).collect();
         let unexpected: Vec<_> = weights
@@ -68,7 +70,9 @@ pub trait Module {
         let mut values: BTreeMap<_, _> =
             found.into_iter().map(|(id, (_, t))| (id, t.clone())).collect();
         for (_, param) in self.params_mut() {
-            values.remove(&param.id).map_or(Ok(()), |value| param.set_value(value))?;
+            if let Some(value) = values.remove(&param.id()) {
+                param.set_value(value)?;
+            }
         }
         Ok(())
     }
@@ -81,7 +85,7 @@ fn same_bits(a: &[f32], b: &[f32]) -> bool {
 /// Every parameter once, under its first name.
 pub fn distinct_params(module: &(impl Module + ?Sized)) -> Vec<(String, &Param)> {
     let mut seen = BTreeSet::new();
-    module.params().into_iter().filter(|(_, param)| seen.insert(param.id)).collect()
+    module.params().into_iter().filter(|(_, param)| seen.insert(param.id())).collect()
 }
 
 /// Implements [`Module`] for a struct, given the fields that are layers or parameters.

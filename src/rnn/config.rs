@@ -1,7 +1,10 @@
 //! The sizes and options of a recurrent network.
 
 use super::{Cell, State};
+use crate::cell::Declaration;
+use crate::device::RecurrentNeeds;
 use crate::error::{check_positive, check_probability, check_shape, check_size, ensure};
+use crate::layer_shape::{LayerShape, StateParts};
 use crate::{Result, Tensor};
 
 /// The most layers in one stack.
@@ -21,15 +24,20 @@ pub struct RnnConfig {
     pub(crate) bidirectional: bool,
     pub(crate) bias: bool,
     pub(crate) dropout: f32,
-    /// On the input, between layers, and on the output.
-    pub(crate) locked_dropout: [f32; 3],
+    pub(super) locked_dropout: LockedDropout,
     pub(crate) weight_dropout: f32,
     pub(crate) state_dropout: f32,
-    /// On the hidden state and on the cell state.
-    pub(crate) zoneout: [f32; 2],
+    pub(super) zoneout: StateParts<f32>,
     pub(crate) keep_cells: bool,
     pub(super) forget_bias: Option<f32>,
     pub(super) orthogonal: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct LockedDropout {
+    pub input: f32,
+    pub between_layers: f32,
+    pub output: f32,
 }
 
 impl RnnConfig {
@@ -43,10 +51,10 @@ impl RnnConfig {
             bidirectional: false,
             bias: true,
             dropout: 0.0,
-            locked_dropout: [0.0; 3],
+            locked_dropout: LockedDropout::default(),
             weight_dropout: 0.0,
             state_dropout: 0.0,
-            zoneout: [0.0; 2],
+            zoneout: StateParts::default(),
             keep_cells: false,
             forget_bias: None,
             orthogonal: false,
@@ -92,21 +100,21 @@ impl RnnConfig {
     /// Locked (variational) dropout on the input: each sequence has one mask for all its steps.
     #[must_use]
     pub fn locked_input_dropout(mut self, p: f32) -> Self {
-        self.locked_dropout[0] = p;
+        self.locked_dropout.input = p;
         self
     }
 
     /// Locked dropout between layers.
     #[must_use]
     pub fn locked_hidden_dropout(mut self, p: f32) -> Self {
-        self.locked_dropout[1] = p;
+        self.locked_dropout.between_layers = p;
         self
     }
 
     /// Locked dropout on the output.
     #[must_use]
     pub fn locked_output_dropout(mut self, p: f32) -> Self {
-        self.locked_dropout[2] = p;
+        self.locked_dropout.output = p;
         self
     }
 
@@ -124,16 +132,16 @@ impl RnnConfig {
     }
 
     /// Zoneout (Krueger et al. 2017): the probability that a unit of the hidden state keeps its old
-    /// value for a step. Outside training it keeps that share of it.
+    /// value for a step. Outside training it keeps that fraction of it.
     #[must_use]
     pub fn zoneout(self, p: f32) -> Self {
-        Self { zoneout: [p, self.zoneout[1]], ..self }
+        Self { zoneout: StateParts { hidden: p, ..self.zoneout }, ..self }
     }
 
     /// Zoneout of an LSTM's cell state.
     #[must_use]
     pub fn cell_zoneout(self, p: f32) -> Self {
-        Self { zoneout: [self.zoneout[0], p], ..self }
+        Self { zoneout: StateParts { cell: p, ..self.zoneout }, ..self }
     }
 
     /// Has an LSTM give its top layer's cell state at every step: [`RnnOutput::cells`](super::RnnOutput::cells).
@@ -183,10 +191,32 @@ impl RnnConfig {
         below.map_or(self.input_size, |below| self.directions().saturating_mul(self.width(below)))
     }
 
+    /// The cell, with any projection.
+    pub(super) fn declaration(&self) -> &'static Declaration {
+        let plain = self.cell.declaration();
+        plain.projected.filter(|_| self.proj_size.is_some()).unwrap_or(plain)
+    }
+
+    pub(super) fn layer(&self, layer: usize) -> LayerShape {
+        let (inputs, units, width) = (self.inputs(layer), self.units(layer), self.width(layer));
+        LayerShape { cell: self.declaration(), inputs, units, width }
+    }
+
+    /// What a batch whose longest sequence has this many steps asks of a backend.
+    pub(super) fn needs(&self, steps: usize) -> RecurrentNeeds {
+        RecurrentNeeds {
+            cell: self.cell,
+            state_dropout: self.state_dropout > 0.0,
+            zoneout: self.zoneout != StateParts::default(),
+            keep_cells: self.keep_cells,
+            steps,
+        }
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         let layers = self.num_layers;
         let sizes = &self.hidden_sizes;
-        let cell = self.cell;
+        let (cell, declared) = (self.cell, self.cell.declaration());
         ensure(
             (1..=MAX_LAYERS).contains(&layers),
             "num_layers",
@@ -213,50 +243,53 @@ impl RnnConfig {
             let cols = self.inputs(layer).saturating_add(self.width(layer));
             weights += check_size(
                 "rnn: a layer's weights",
-                &[self.directions(), cell.gates(), units, cols],
+                &[self.directions(), declared.gates, units, cols],
             )?;
         }
         check_size("rnn: weights", &[weights])?;
-        let [input, between, output] = self.locked_dropout;
+        let LockedDropout { input, between_layers, output } = self.locked_dropout;
         let probabilities = [
             ("dropout", self.dropout),
             ("locked_input_dropout", input),
-            ("locked_hidden_dropout", between),
+            ("locked_hidden_dropout", between_layers),
             ("locked_output_dropout", output),
             ("weight_dropout", self.weight_dropout),
             ("state_dropout", self.state_dropout),
-            ("zoneout", self.zoneout[0]),
-            ("cell_zoneout", self.zoneout[1]),
+            ("zoneout", self.zoneout.hidden),
+            ("cell_zoneout", self.zoneout.cell),
         ];
-        probabilities.into_iter().try_for_each(|(name, p)| check_probability(name, p))?;
-        let for_lstm = [
-            ("proj_size", self.proj_size.is_some()),
-            ("cell_zoneout", self.zoneout[1] > 0.0),
-            ("keep_cells", self.keep_cells),
-        ];
-        for (option, _) in for_lstm.into_iter().filter(|(_, used)| *used) {
-            ensure(cell.has_memory(), option, "an LSTM", format_args!("{cell:?}"))?;
+        for (name, p) in probabilities {
+            check_probability(name, p)?;
         }
-        self.forget_bias.map_or(Ok(()), |bias| {
-            let found = format_args!("{bias} for {cell:?} with bias = {}", self.bias);
-            let fits = bias.is_finite() && self.bias && cell.gates() > 1;
-            ensure(fits, "forget_bias", "a finite number, for an LSTM or GRU with biases", found)
-        })
+        let only_for_lstm =
+            |option, is_fine| ensure(is_fine, option, "an LSTM", format_args!("{cell:?}"));
+        only_for_lstm("proj_size", self.proj_size.is_none() || declared.projected.is_some())?;
+        only_for_lstm("cell_zoneout", self.zoneout.cell == 0.0 || declared.has_cell_state)?;
+        only_for_lstm("keep_cells", !self.keep_cells || declared.has_cell_state)?;
+        if let Some(bias) = self.forget_bias {
+            let found = format!("{bias} for {cell:?} with bias = {}", self.bias);
+            let fits = bias.is_finite() && self.bias && declared.forget_gate.is_some();
+            ensure(fits, "forget_bias", "a finite number, for an LSTM or GRU with biases", found)?;
+        }
+        Ok(())
     }
 
     pub(super) fn zero_state(&self, batch: usize) -> Result<State> {
         let zeros = |width: usize| Tensor::zeros(&[batch, self.directions() * width]);
         let mut state = State::default();
         for layer in 0..self.layers() {
-            let cell = self.cell.has_memory().then(|| zeros(self.units(layer)));
-            state.push((zeros(self.width(layer))?, cell.transpose()?));
+            let cell = self.declaration().has_cell_state.then(|| zeros(self.units(layer)));
+            state.push(StateParts {
+                hidden: Some(zeros(self.width(layer))?),
+                cell: cell.transpose()?,
+            });
         }
         Ok(state)
     }
 
     pub(crate) fn check_state(&self, argument: &str, state: &State, batch: usize) -> Result<()> {
         let (hidden, cell) = (state.hidden(), state.cell());
-        let cells = if self.cell.has_memory() { self.layers() } else { 0 };
+        let cells = if self.declaration().has_cell_state { self.layers() } else { 0 };
         ensure(
             (hidden.len(), cell.len()) == (self.layers(), cells),
             argument,
@@ -267,25 +300,19 @@ impl RnnConfig {
             let argument = format_args!("{argument}, {part} of layer {layer}");
             check_shape(argument, tensor.shape(), &[batch, self.directions() * width])
         };
-        hidden
-            .iter()
-            .enumerate()
-            .try_for_each(|(layer, h)| check("hidden", layer, h, self.width(layer)))?;
-        cell.iter()
-            .enumerate()
-            .try_for_each(|(layer, c)| check("cell", layer, c, self.units(layer)))
+        for (layer, hidden) in hidden.iter().enumerate() {
+            check("hidden", layer, hidden, self.width(layer))?;
+        }
+        for (layer, cell) in cell.iter().enumerate() {
+            check("cell", layer, cell, self.units(layer))?;
+        }
+        Ok(())
     }
 
-    /// PyTorch's names for the parameters of each direction in turn.
-    pub(super) fn name_params<P>(
-        &self,
-        directions: impl Iterator<Item = Vec<(String, P)>>,
-    ) -> Vec<(String, P)> {
-        let named = |(index, params): (usize, Vec<_>)| {
-            let layer = index / self.directions();
-            let suffix = ["", "_reverse"][index % self.directions()];
-            params.into_iter().map(move |(name, param)| (format!("{name}_l{layer}{suffix}"), param))
-        };
-        directions.enumerate().flat_map(named).collect()
+    /// PyTorch's name for a parameter. `direction` counts through the directions of all layers.
+    pub(super) fn parameter_name(&self, direction: usize, parameter: usize) -> String {
+        let name = self.declaration().parameters[parameter].name;
+        let suffix = if direction % self.directions() == 1 { "_reverse" } else { "" };
+        format!("{name}_l{}{suffix}", direction / self.directions())
     }
 }

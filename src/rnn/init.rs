@@ -1,10 +1,10 @@
 //! A network's first weights: drawn, or taken from a file.
 
 use super::config::MAX_LAYERS;
-use super::direction::Direction;
 use super::{Cell, Rnn, RnnConfig};
-use crate::kernels::elementwise::{add_scaled, dot};
-use crate::{Module, Param, Result, Rng, Weights};
+use crate::cell::{BIAS_HH, BIAS_IH, Kind, WEIGHT_HH};
+use crate::layer_shape::{LayerShape, PerParameter};
+use crate::{Module, Param, Result, Rng, Tensor, Weights, ops};
 
 impl RnnConfig {
     /// A network whose weights are drawn evenly from ±1/√H.
@@ -12,21 +12,19 @@ impl RnnConfig {
     /// # Errors
     /// If a size is zero or too large, a probability is out of range, or an option does not suit the cell.
     pub fn build(self, rng: &mut Rng) -> Result<Rnn> {
-        let mut rnn = self
-            .build_with(|shape, units| Param::uniform(shape, (units as f32).sqrt().recip(), rng))?;
+        let mut rnn = self.build_with(|shape, kind, units| match kind {
+            Kind::Weight | Kind::Bias => Param::uniform(shape, (units as f32).sqrt().recip(), rng),
+            Kind::Vector { initial, .. } => Ok(Param::new(ops::filled(shape, initial)?)),
+        })?;
         let Rnn { config, directions } = &mut rnn;
         for (index, direction) in directions.iter_mut().enumerate() {
-            let layer = index / config.directions();
-            let (units, width) = (config.units(layer), config.width(layer));
+            let layer = config.layer(index / config.directions());
             if config.orthogonal {
-                let gates = direction.weight_hh.values_mut()?.chunks_mut(units * width);
-                gates.for_each(|block| draw_orthonormal_columns(block, width, rng));
+                direction[WEIGHT_HH].set_value(orthogonal_gates(layer, rng)?)?;
             }
-            if let (Some(sum), Some(ih), Some(hh)) =
-                (config.forget_bias, &mut direction.bias_ih, &mut direction.bias_hh)
-            {
-                ih.values_mut()?[units..2 * units].fill(sum);
-                hh.values_mut()?[units..2 * units].fill(0.0);
+            if let Some((sum, gate)) = config.forget_bias.zip(layer.cell.forget_gate) {
+                fill_gate(&mut direction[BIAS_IH], gate, layer.units, sum)?;
+                fill_gate(&mut direction[BIAS_HH], gate, layer.units, 0.0)?;
             }
         }
         Ok(rnn)
@@ -38,26 +36,30 @@ impl RnnConfig {
     /// # Errors
     /// As [`Self::build`] and [`Module::load_weights`].
     pub fn build_from(self, weights: &Weights) -> Result<Rnn> {
-        let mut rnn = self.build_with(|shape, _| Param::unloaded(shape))?;
-        rnn.load_weights(&with_layer_numbers(weights)).map(|()| rnn)
+        let mut rnn = self.build_with(|shape, _, _| Param::unloaded(shape))?;
+        rnn.load_weights(&with_layer_numbers(rnn.config.cell, weights))?;
+        Ok(rnn)
     }
 
-    /// `make` gets each parameter's shape and its layer's H.
-    fn build_with(self, mut make: impl FnMut(&[usize], usize) -> Result<Param>) -> Result<Rnn> {
+    /// `make` gets each parameter's shape and kind, and its layer's H.
+    fn build_with(
+        self,
+        mut make: impl FnMut(&[usize], Kind, usize) -> Result<Param>,
+    ) -> Result<Rnn> {
         self.check()?;
-        let direction = |index: usize| {
-            let layer = index / self.directions();
-            let (units, sums) = (self.units(layer), self.cell.gates() * self.units(layer));
-            Ok(Direction {
-                weight_ih: make(&[sums, self.inputs(layer)], units)?,
-                weight_hh: make(&[sums, self.width(layer)], units)?,
-                bias_ih: self.bias.then(|| make(&[sums], units)).transpose()?,
-                bias_hh: self.bias.then(|| make(&[sums], units)).transpose()?,
-                weight_hr: self.proj_size.map(|width| make(&[width, units], units)).transpose()?,
-            })
-        };
-        let directions =
-            (0..self.layers() * self.directions()).map(direction).collect::<Result<_>>()?;
+        let mut directions = Vec::new();
+        for index in 0..self.layers() * self.directions() {
+            let layer = self.layer(index / self.directions());
+            let mut direction = PerParameter::default();
+            for (number, declared) in layer.cell.parameters.iter().enumerate() {
+                if self.bias || declared.kind != Kind::Bias {
+                    let shape: Vec<_> =
+                        declared.shape.iter().map(|&size| layer.size(size)).collect();
+                    direction.set(number, make(&shape, declared.kind, layer.units)?);
+                }
+            }
+            directions.push(direction);
+        }
         Ok(Rnn { config: self, directions })
     }
 
@@ -67,7 +69,7 @@ impl RnnConfig {
     /// # Errors
     /// If the first layer's matrices are missing.
     pub fn infer(cell: Cell, weights: &Weights) -> Result<Self> {
-        let weights = with_layer_numbers(weights);
+        let weights = with_layer_numbers(cell, weights);
         let has = |name: &str| weights.get(name).is_some();
         let layers = (1..MAX_LAYERS).take_while(|layer| has(&format!("weight_ih_l{layer}")));
         let units = |layer: usize| match weights.matrix_shape(&format!("weight_hr_l{layer}")) {
@@ -90,29 +92,30 @@ impl RnnConfig {
 }
 
 /// Gives the parameters of PyTorch's single cells the names of a first layer.
-fn with_layer_numbers(weights: &Weights) -> Weights {
-    let bare = ["weight_ih", "weight_hh", "bias_ih", "bias_hh"];
+fn with_layer_numbers(cell: Cell, weights: &Weights) -> Weights {
+    let is_bare = |name: &str| cell.declaration().parameters.iter().any(|own| own.name == name);
     let is_cell = weights.get("weight_ih_l0").is_none();
     let rename = |name: &str| {
-        if is_cell && bare.contains(&name) { format!("{name}_l0") } else { name.into() }
+        if is_cell && is_bare(name) { format!("{name}_l0") } else { name.into() }
     };
     weights.iter().map(|(name, tensor)| (rename(name), tensor.clone())).collect()
 }
 
-/// Gram-Schmidt on normal draws, which is uniform over such matrices. A second sweep removes the
-/// rounding errors of the first.
-fn draw_orthonormal_columns(block: &mut [f32], cols: usize, rng: &mut Rng) {
-    let rows = block.len() / cols;
-    let mut done: Vec<Vec<f32>> = Vec::new();
-    for col in 0..cols {
-        let mut column: Vec<_> = (0..rows).map(|_| rng.normal()).collect();
-        for earlier in done.iter().chain(&done) {
-            let overlap = dot(&column, earlier);
-            add_scaled(&mut column, -overlap, earlier);
-        }
-        let norm = dot(&column, &column).sqrt();
-        column.iter_mut().for_each(|x| *x /= norm);
-        column.iter().enumerate().for_each(|(row, &x)| block[row * cols + col] = x);
-        done.push(column);
+/// A `weight_hh` in which each gate's block has orthonormal columns. Made from normal draws, it is
+/// uniform over such matrices.
+fn orthogonal_gates(layer: LayerShape, rng: &mut Rng) -> Result<Tensor> {
+    let mut gates = Vec::new();
+    for _ in 0..layer.cell.gates {
+        let draws = std::iter::repeat_with(|| rng.normal());
+        let columns = Tensor::from_values(&[layer.width, layer.units], draws)?;
+        gates.push(ops::swap_axes(&ops::orthonormal_rows(columns)?, 0, 1)?);
     }
+    ops::concatenate(&Vec::from_iter(&gates), 0)
+}
+
+/// Sets one gate's part of a bias.
+fn fill_gate(bias: &mut Param, gate: usize, units: usize, value: f32) -> Result<()> {
+    let before = ops::slice(bias.value(), 0, 0..gate * units)?;
+    let after = ops::slice(bias.value(), 0, (gate + 1) * units..bias.shape()[0])?;
+    bias.set_value(ops::concatenate(&[&before, &ops::filled(&[units], value)?, &after], 0)?)
 }

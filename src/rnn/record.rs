@@ -1,8 +1,10 @@
 //! The backward pass through a stack of layers.
 
+use super::config::LockedDropout;
 use super::stage::StageRecord;
 use super::{RnnConfig, State};
 use crate::error::{check_shape, ensure};
+use crate::ops::recurrence::OutputGradients;
 use crate::packed::{Packing, Sequences};
 use crate::{Dropout, Gradients, Result, Rng, Tensor};
 
@@ -10,8 +12,7 @@ use crate::{Dropout, Gradients, Result, Rng, Tensor};
 pub struct RnnRecord {
     config: RnnConfig,
     packing: Packing,
-    /// Each with its first layer.
-    pub(super) stages: Vec<(usize, StageRecord)>,
+    pub(super) stages: Vec<StageRecord>,
     /// The masks on each stage's input, and then on the output.
     masks: Vec<Vec<Dropout>>,
     d_cells: Option<Tensor>,
@@ -40,18 +41,20 @@ impl RnnRecord {
         x: Tensor,
         rng: Option<&mut Rng>,
     ) -> Result<Tensor> {
-        let [input, between, output] = self.config.locked_dropout;
+        let LockedDropout { input, between_layers, output } = self.config.locked_dropout;
         let (each, locked) = match index {
             0 => (0.0, input),
             _ if index == self.config.layers() => (0.0, output),
-            _ => (self.config.dropout, between),
+            _ => (self.config.dropout, between_layers),
         };
         let mut masks = Vec::new();
         if let Some(rng) = rng {
-            masks.extend((each > 0.0).then(|| Dropout::new(each, rng)).transpose()?);
-            masks.extend(
-                (locked > 0.0).then(|| Dropout::locked(locked, &self.packing, rng)).transpose()?,
-            );
+            if each > 0.0 {
+                masks.push(Dropout::new(each, rng)?);
+            }
+            if locked > 0.0 {
+                masks.push(Dropout::locked(locked, &self.packing, rng)?);
+            }
         }
         let x = apply(&masks, x);
         self.masks.push(masks);
@@ -76,7 +79,9 @@ impl RnnRecord {
         gradients: &mut Gradients,
     ) -> Result<RnnGradients> {
         let batch = self.packing.lengths().len();
-        d_state.map_or(Ok(()), |state| self.config.check_state("rnn: d_state", state, batch))?;
+        if let Some(d_state) = d_state {
+            self.config.check_state("rnn: d_state", d_state, batch)?;
+        }
         let d_state = State::optional(d_state);
         let (input, initial_state) =
             self.backward_some(d_output.cloned(), &d_state, true, gradients)?;
@@ -93,9 +98,9 @@ impl RnnRecord {
     ) -> Result<(Option<Tensor>, State)> {
         let Self { config, packing, stages, masks, mut d_cells } = self;
         let (tokens, top) = (packing.row_count(), config.layers() - 1);
-        d.as_ref().map_or(Ok(()), |d| {
-            check_shape("rnn: d_output", d.shape(), &[tokens, config.output_size()])
-        })?;
+        if let Some(d) = &d {
+            check_shape("rnn: d_output", d.shape(), &[tokens, config.output_size()])?;
+        }
         if let Some(d_cells) = &d_cells {
             ensure(
                 config.keep_cells,
@@ -109,22 +114,22 @@ impl RnnRecord {
                 &[tokens, config.directions() * config.units(top)],
             )?;
         }
+        let d_final = d_state.by_layer(config.layers());
         let mut d_initial = Vec::new();
-        for (index, (first_layer, stage)) in stages.into_iter().enumerate().rev() {
+        for (index, stage) in stages.into_iter().enumerate().rev() {
             d = d.map(|d| apply(&masks[index + 1], d)).transpose()?;
-            let (d_steps, wanted) = (d_cells.take(), wants_input || index > 0);
-            let (d_input, d_layers) = stage.backward(
-                first_layer,
-                [d.as_ref(), d_steps.as_ref()],
-                d_state,
-                wanted,
-                gradients,
-            )?;
-            d = d_input;
-            d_initial.push(d_layers);
+            // Only the top stage gives its cell states.
+            let cells = d_cells.take();
+            let states = &d_final[stage.layers.clone()];
+            let d_outputs = OutputGradients { output: d.as_ref(), cells: cells.as_ref(), states };
+            let d_inputs = stage.backward(d_outputs, wants_input || index > 0, gradients)?;
+            d = d_inputs.input;
+            d_initial.push(d_inputs.states);
         }
         let mut state = State::default();
-        d_initial.into_iter().rev().flatten().for_each(|layer| state.push(layer));
+        for layer in d_initial.into_iter().rev().flatten() {
+            state.push(layer);
+        }
         Ok((d.map(|d| apply(&masks[0], d)).transpose()?, state))
     }
 }

@@ -3,7 +3,7 @@
 use super::{Rnn, State};
 use crate::error::ensure;
 use crate::packed::{Floats, Plain};
-use crate::{Error, Result, Tensor};
+use crate::{Error, Result, Tensor, ops};
 
 impl Rnn {
     /// A state from PyTorch's `h_0` and, for an LSTM, `c_0`, each `[L·D, B, width]`.
@@ -35,7 +35,12 @@ impl Rnn {
     /// Also if this is no LSTM.
     pub fn stacked_cell(&self, state: &State) -> Result<Tensor> {
         let cell = self.config.cell;
-        ensure(cell.has_memory(), "stacked_cell", "an LSTM", format_args!("{cell:?}"))?;
+        ensure(
+            cell.declaration().has_cell_state,
+            "stacked_cell",
+            "an LSTM",
+            format_args!("{cell:?}"),
+        )?;
         self.stack(state.cell(), self.check_own(state)?)
     }
 
@@ -54,9 +59,9 @@ impl Rnn {
                 return Err(Error::shape("stacked state", expected, stacked.shape()));
             }
         };
-        let part = |index| stacked.slice(0, index..index + 1)?.reshape(&[batch, width]);
+        let part = |index| ops::slice(stacked, 0, index..index + 1)?.reshape(&[batch, width]);
         let parts = (0..self.directions.len()).map(part).collect::<Result<Vec<_>>>()?;
-        let layer = |parts: &[Tensor]| Tensor::concatenate(&Vec::from_iter(parts), 1);
+        let layer = |parts: &[Tensor]| ops::concatenate(&Vec::from_iter(parts), 1);
         parts.chunks(self.config.directions()).map(layer).collect()
     }
 
@@ -65,9 +70,10 @@ impl Rnn {
         for layer in layers {
             let width = layer.shape()[1] / self.config.directions();
             for start in (0..layer.shape()[1]).step_by(width) {
-                parts.push(layer.slice(1, start..start + width)?.reshape(&[1, batch, width])?);
+                parts
+                    .push(ops::slice(layer, 1, start..start + width)?.reshape(&[1, batch, width])?);
             }
         }
-        Tensor::concatenate(&Vec::from_iter(&parts), 0)
+        ops::concatenate(&Vec::from_iter(&parts), 0)
     }
 }

@@ -1,136 +1,156 @@
-//! The choice of CPU or cuDNN. A stage is the layers that one call runs: one on the CPU, and on
-//! cuDNN as many as it can take together.
+//! A stage is the layers that one call of a backend runs: one on the CPU, and on cuDNN as many as it
+//! can take together. This file draws a stage's masks, and connects it to its parameters' gradients.
 
 use std::ops::Range;
 
-use super::layer::{Layer, LayerRecord};
-use super::state::LayerState;
-use super::{Cell, Rnn, State};
+use super::RnnConfig;
+use crate::cell::WEIGHT_HH;
+use crate::device::Placement;
+use crate::error::check_size;
+use crate::layer_shape::{LayerDropout, Masks, PerParameter, StateParts};
+use crate::mask::Mask;
+use crate::ops::recurrence::{self, Call, InputGradients, LayerState, OutputGradients, Outputs};
+use crate::ops::{self, Gradient, GradientSum, Weight};
 use crate::packed::{Packing, Sequences};
-use crate::{Device, Error, Gradients, PackedSequence, Result, Rng, Tensor};
-
-/// The longest sequence that cuDNN takes.
-const CUDNN_MAX_STEPS: usize = 65_535;
+use crate::param::Handle;
+use crate::{Gradients, Param, Result, Rng, Tensor};
 
 pub(super) struct Stage {
     pub layers: Range<usize>,
-    on_gpu: bool,
+    call: Call,
+    /// For each of the call's weights, where its gradient goes.
+    destinations: Vec<PerParameter<Destination>>,
 }
 
-pub(super) struct StagePass {
-    pub output: Tensor,
-    pub cells: Option<Tensor>,
-    pub states: Vec<LayerState>,
-    pub record: Option<StageRecord>,
+pub(super) struct StageRecord {
+    pub layers: Range<usize>,
+    record: recurrence::Record,
+    destinations: Vec<PerParameter<Destination>>,
 }
 
-pub(super) enum StageRecord {
-    Cpu(Box<LayerRecord>),
-    #[cfg(feature = "cuda-unpinned")]
-    Gpu(Box<super::gpu::GpuRecord>),
+struct Destination {
+    handle: Handle,
+    weight: Weight,
+    /// With weight drop the pass runs on a masked copy, so the gradient goes back through this mask.
+    mask: Option<Mask>,
 }
 
-impl Rnn {
-    /// Where the network runs. See [`Module::set_device`](crate::Module::set_device).
-    pub fn device(&self) -> &Device {
-        self.directions[0].weight_ih.device()
-    }
+impl Stage {
+    /// `directions` are those of `layers`. Without a generator there is no dropout.
+    pub fn new(
+        config: &RnnConfig,
+        layers: Range<usize>,
+        directions: &[PerParameter<Param>],
+        packing: &Packing,
+        mut rng: Option<&mut Rng>,
+    ) -> Result<Self> {
+        let shape = config.layer(layers.start);
+        let (tokens, batch) = (packing.row_count(), packing.lengths().len());
+        check_size("rnn: activations", &[tokens.max(batch), shape.cell.slots, shape.units])?;
+        // The order of the draws is fixed, so that a seed keeps its meaning.
+        let mut draw = |p: f32| Some(rng.as_deref_mut().filter(|_| p > 0.0)?.bits());
+        let mut draw_mask = |p: f32| draw(p).map(|seed| Mask::new(seed, p));
 
-    /// Why this network runs on the CPU although its device is [automatic](Device::auto), if it does.
-    /// A batch of over 65,535 steps runs there in any case.
-    pub fn fallback_reason(&self) -> Option<String> {
-        let lacking = self.cudnn_lacks(0).filter(|_| self.device().is_automatic());
-        self.device().fallback_reason().map(Into::into).or(lacking)
-    }
-
-    fn cudnn_lacks(&self, steps: usize) -> Option<String> {
-        let config = &self.config;
-        let options = [
-            (config.cell == Cell::GruResetFirst, "the GRU that resets first"),
-            (config.state_dropout > 0.0, "state_dropout"),
-            (config.zoneout != [0.0; 2], "zoneout"),
-            (config.keep_cells, "keep_cells"),
-            (steps > CUDNN_MAX_STEPS, "sequences of over 65,535 steps"),
-        ];
-        options
-            .into_iter()
-            .find(|(used, _)| *used)
-            .map(|(_, option)| format!("cuDNN lacks {option}"))
-    }
-
-    fn runs_on_gpu(&self, packing: &Packing) -> Result<bool> {
-        if self.device().gpu().is_none() {
-            return Ok(false);
+        let mut destinations = Vec::new();
+        for direction in directions {
+            let mut own = direction.map(Destination::of);
+            if let Some(mask) = draw_mask(config.weight_dropout) {
+                own[WEIGHT_HH].drop_weights(mask)?;
+            }
+            destinations.push(own);
         }
-        match self.cudnn_lacks(packing.batch_sizes().len()) {
-            Some(_) if self.device().is_automatic() => Ok(false),
-            Some(lack) => Err(Error::device(format!("{lack}; use the device cpu or auto"))),
-            // With no tokens there is nothing to compute, and cuDNN would refuse.
-            None => Ok(packing.row_count() > 0),
+        let order = packing.tables();
+        let cols = shape.state_widths().map(|width| config.directions() * width);
+        let mut masks = Masks { state: None, kept: StateParts::default() };
+        if let Some(mask) = draw_mask(config.state_dropout) {
+            let ones = ops::filled(&[batch, cols.hidden], 1.0)?;
+            masks.state = Some(ops::dropout_by_row(&ones, mask, &order.sorted)?);
         }
-    }
+        masks.kept = config.zoneout.zip(cols).try_map(|(p, cols)| match draw_mask(p) {
+            // In training a unit keeps all of its old value or none of it, and otherwise `p` of it.
+            Some(mask) => ops::dropped_marks(&[tokens, cols], mask).map(Some),
+            None if p > 0.0 => ops::filled(&[tokens, cols], p).map(Some),
+            None => Ok(None),
+        })?;
+        let p = if layers.len() > 1 { config.dropout } else { 0.0 };
 
-    pub(super) fn stages(&self, packing: &Packing, dropout: bool) -> Result<Vec<Stage>> {
-        let (config, on_gpu) = (&self.config, self.runs_on_gpu(packing)?);
-        let uniform = (1..config.layers()).all(|layer| config.units(layer) == config.units(0));
-        let together = if on_gpu && uniform && !(dropout && config.locked_dropout[1] > 0.0) {
-            config.layers()
-        } else {
-            1
+        let call = Call {
+            cell: config.cell,
+            shape,
+            directions: config.directions(),
+            weights: destinations.iter().map(|own| own.map(|to| to.weight.clone())).collect(),
+            order,
+            masks,
+            keep_cells: config.keep_cells && layers.end == config.layers(),
+            dropout: draw(p).map(|seed| LayerDropout { p, seed }),
         };
-        let stage = |first| Stage { layers: first..first + together, on_gpu };
-        Ok((0..config.layers()).step_by(together).map(stage).collect())
+        Ok(Self { layers, call, destinations })
     }
 
-    pub(super) fn run_stage(
-        &self,
-        Stage { layers, on_gpu }: Stage,
-        input: PackedSequence<Tensor>,
-        initial: &State<Option<Tensor>>,
-        rng: Option<&mut Rng>,
+    /// `initial` has the state of every layer of the network.
+    pub fn forward(
+        self,
+        placement: &Placement,
+        input: Tensor,
+        initial: &[LayerState],
         save: bool,
-    ) -> Result<StagePass> {
-        if on_gpu {
-            #[cfg(feature = "cuda-unpinned")]
-            return self.run_on_gpu(
-                layers,
-                (input.data().clone(), input.arrangement()),
-                initial,
-                rng,
-                save,
-            );
-        }
-        let (index, count) = (layers.start, self.config.directions());
-        let layer = Layer::new(
-            &self.config,
-            index,
-            &self.directions[index * count..][..count],
-            input.arrangement(),
-            rng,
-        )?;
-        layer.forward(input.into_data(), initial.given(index), save)
+    ) -> Result<(Outputs, Option<StageRecord>)> {
+        let Self { layers, call, destinations } = self;
+        let (outputs, record) =
+            recurrence::forward(placement, call, input, &initial[layers.clone()], save)?;
+        Ok((outputs, record.map(|record| StageRecord { layers, record, destinations })))
     }
 }
 
 impl StageRecord {
-    /// From the gradients of the output and the cells, and of the final state, to those of the input,
-    /// if wanted, and of each layer's initial state.
     pub fn backward(
         self,
-        first_layer: usize,
-        d_steps: [Option<&Tensor>; 2],
-        d_final: &State<Option<Tensor>>,
+        d: OutputGradients,
         wants_input: bool,
         gradients: &mut Gradients,
-    ) -> Result<(Option<Tensor>, Vec<LayerState>)> {
-        match self {
-            Self::Cpu(layer) => layer
-                .backward(d_steps, d_final.given(first_layer), wants_input, gradients)
-                .map(|(d, state)| (d, vec![state])),
-            #[cfg(feature = "cuda-unpinned")]
-            Self::Gpu(record) => {
-                record.backward(d_steps[0], d_final, gradients).map(|(d, states)| (Some(d), states))
+    ) -> Result<InputGradients> {
+        let mut sums = Vec::new();
+        for own in &self.destinations {
+            sums.push(own.try_map(|to| to.start(gradients))?);
+        }
+        let inputs = self.record.backward(d, wants_input, &mut sums);
+        // Even after a failure the sums go back, since they hold the gradients of earlier passes.
+        let mut all_returned = Ok(());
+        for (own, sums) in self.destinations.iter().zip(sums) {
+            for ((_, to), sum) in own.iter().zip(sums.into_values()) {
+                all_returned = all_returned.and(to.finish(sum, gradients));
             }
         }
+        all_returned.and(inputs)
+    }
+}
+
+impl Destination {
+    fn of(param: &Param) -> Self {
+        Self { handle: param.handle(), weight: param.weight().clone(), mask: None }
+    }
+
+    fn drop_weights(&mut self, mask: Mask) -> Result<()> {
+        *self.weight.value_mut() = ops::dropout(self.weight.value(), mask)?;
+        self.mask = Some(mask);
+        Ok(())
+    }
+
+    fn start(&self, gradients: &mut Gradients) -> Result<GradientSum> {
+        match (self.handle, self.mask) {
+            (Some(_), Some(_)) => Ok(GradientSum::new(&self.weight)),
+            _ => gradients.lend(self.handle, &self.weight),
+        }
+    }
+
+    fn finish(&self, sum: GradientSum, gradients: &mut Gradients) -> Result<()> {
+        let (Some(id), Some(mask)) = (self.handle, self.mask) else {
+            gradients.take_back(self.handle, sum);
+            return Ok(());
+        };
+        if let Some(d_copy) = sum.total {
+            gradients.add_by_id(id, Gradient::Dense(ops::dropout(d_copy.stored(), mask)?))?;
+        }
+        Ok(())
     }
 }

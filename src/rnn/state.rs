@@ -4,12 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::step::Scratch;
+use crate::layer_shape::StateParts;
+use crate::ops::recurrence::{LayerState, Stream};
 use crate::packed::Form;
 use crate::{Result, Tensor};
-
-/// One layer's hidden state and, for an LSTM, its cell state.
-pub(crate) type LayerState<T = Tensor> = (T, Option<T>);
 
 /// The state of a recurrent network: for each layer a hidden state, `[B, D·P]`, and for an LSTM a
 /// cell state, `[B, D·H]`. Sequences are in the caller's order, and the directions lie side by side,
@@ -21,14 +19,15 @@ pub(crate) type LayerState<T = Tensor> = (T, Option<T>);
 pub struct State<T = Tensor> {
     pub(super) hidden: Vec<T>,
     pub(super) cell: Vec<T>,
+    /// The buffers that [`Rnn::step`](super::Rnn::step) keeps from one step to the next.
     #[serde(skip)]
-    pub(super) scratch: Scratch,
+    pub(super) stream: Stream,
 }
 
 impl<T> State<T> {
     /// From each layer's hidden state and, for an LSTM, cell state. Shapes are checked on use.
     pub fn new(hidden: Vec<T>, cell: Vec<T>) -> Self {
-        Self { hidden, cell, scratch: Scratch::default() }
+        Self { hidden, cell, stream: Stream::default() }
     }
 
     /// Each layer's hidden state, from the bottom up.
@@ -54,10 +53,13 @@ impl<T> State<T> {
     pub(crate) fn parts(&self) -> impl Iterator<Item = &T> {
         self.hidden.iter().chain(&self.cell)
     }
+}
 
-    pub(super) fn push(&mut self, (hidden, cell): LayerState<T>) {
-        self.hidden.push(hidden);
-        self.cell.extend(cell);
+impl State {
+    /// Adds the next layer's parts.
+    pub(super) fn push(&mut self, layer: LayerState) {
+        self.hidden.extend(layer.hidden);
+        self.cell.extend(layer.cell);
     }
 }
 
@@ -67,9 +69,9 @@ impl State<Option<Tensor>> {
         state.map_or_else(Self::default, |state| state.map(|part| Some(part.clone())))
     }
 
-    /// A layer's hidden state and cell state.
-    pub(super) fn given(&self, layer: usize) -> [Option<&Tensor>; 2] {
-        [&self.hidden, &self.cell].map(|part| part.get(layer)?.as_ref())
+    pub(super) fn by_layer(&self, layers: usize) -> Vec<LayerState> {
+        let parts = StateParts { hidden: &self.hidden, cell: &self.cell };
+        (0..layers).map(|layer| parts.map(|part| part.get(layer).cloned().flatten())).collect()
     }
 }
 

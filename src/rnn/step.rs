@@ -1,23 +1,12 @@
 //! One step at a time, for streams and decoders.
 
-use ndarray::{ArrayViewD, aview_mut1};
+use ndarray::ArrayViewD;
 
 use super::{Rnn, State};
 use crate::error::{check_shape, ensure};
-use crate::kernels::recurrence::{Walk, Workspace, forward};
-use crate::kernels::{MatMut, Sheet, parallel};
+use crate::layer_shape::StateParts;
 use crate::packed::{Arrangement, Floats, Packing, Plain};
-use crate::{PackedSequence, Result, Tensor};
-
-/// The buffers that a state keeps from one step to the next.
-#[derive(Default)]
-pub(super) struct Scratch {
-    space: Workspace,
-    input: Sheet,
-    output: Sheet,
-    /// Zoneout's shares of the hidden and the cell state.
-    kept: [Sheet; 2],
-}
+use crate::{PackedSequence, Param, Result, Tensor};
 
 impl Rnn {
     /// Advances `state` by one `[B, I]` input, and returns the `[B, P]` output. Dropout is off.
@@ -44,7 +33,7 @@ impl Rnn {
         state: &'s mut State,
     ) -> Result<&'s Tensor> {
         self.check_steppable()?;
-        if self.device().gpu().is_some() {
+        if !self.device().placement().is_cpu() {
             let input = input.tensor();
             let packing = Packing::from_lengths(&vec![1; self.check_step(input.shape(), state)?])?;
             *state =
@@ -63,47 +52,14 @@ impl Rnn {
     }
 
     fn step_on_cpu(&self, input: ArrayViewD<f32>, state: &mut State) -> Result<()> {
-        let (config, batch) = (&self.config, self.check_step(input.shape(), state)?);
-        let State { hidden, cell, scratch: Scratch { space, input: copy, output, kept } } = state;
-        copy.resize(batch, config.input_size);
-        for (index, row) in input.rows().into_iter().enumerate() {
-            aview_mut1(copy.view_mut().row(index)).assign(&row);
-        }
-        let threads = if batch == 1 { 1 } else { parallel::threads() };
+        self.check_step(input.shape(), state)?;
+        let State { hidden, cell, stream } = state;
+        stream.set_input(input);
         for (layer, direction) in self.directions.iter().enumerate() {
-            let (units, width) = (config.units(layer), config.width(layer));
             let (below, own) = hidden.split_at_mut(layer);
-            let x = below.last().map_or(Ok(copy.view()), |below| below.matrix(1))?;
-            let memory = cell
-                .get_mut(layer)
-                .map_or(Ok(MatMut::new(&mut [], batch, 0)), |cell| cell.matrix_mut(1))?;
-            output.resize(batch, width);
-            let mut pass = direction.operands(
-                config.cell,
-                x,
-                output.view_mut(),
-                [own[0].matrix_mut(1)?, memory],
-            )?;
-            let mut shares = kept.iter_mut().zip(config.zoneout).zip([width, units]).map(
-                |((sheet, p), cols)| {
-                    (p > 0.0).then(|| {
-                        sheet.resize(batch, cols);
-                        sheet.view_mut().fill(p);
-                        Sheet::view(sheet)
-                    })
-                },
-            );
-            pass.masks.keep_hidden = shares.next().flatten();
-            pass.masks.keep_memory = shares.next().flatten();
-            let walk = Walk {
-                cell: config.cell,
-                units,
-                width,
-                offsets: &[0, batch],
-                reverse: false,
-                threads,
-            };
-            forward(walk, pass, space, false);
+            let own = StateParts { hidden: own.first_mut(), cell: cell.get_mut(layer) };
+            let (shape, weights) = (self.config.layer(layer), direction.map(Param::weight));
+            stream.step(shape, &weights, self.config.zoneout, below.last(), own)?;
         }
         Ok(())
     }

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use super::limits::MAX_VOCABULARY;
 use super::reader::clean;
 use super::subwords::Subwords;
-use super::vocabulary::MAX_VOCABULARY;
 use super::{TextReader, Unit, Vocabulary, VocabularyConfig};
 use crate::error::ensure;
 use crate::{Error, Result};

@@ -15,6 +15,7 @@ mod batching;
 mod bleu;
 mod corpus;
 mod decoding;
+mod limits;
 mod reader;
 #[cfg_attr(not(feature = "tokenizers"), path = "no_subwords.rs")]
 mod subwords;

@@ -52,8 +52,17 @@ pub struct TextReader<'a> {
     cr_ends_lines: Option<bool>,
     after_cr: bool,
     lines: usize,
-    /// Whether pieces of the current line have been given out, whether any had text, and whether a space is owed.
-    open: [bool; 3],
+    line: LineSoFar,
+}
+
+/// What has been given out of a line that is read in pieces.
+#[derive(Clone, Copy, Default)]
+struct LineSoFar {
+    /// Whether the line has begun and not ended.
+    is_open: bool,
+    has_text: bool,
+    /// Whether white space has followed the last text.
+    owes_space: bool,
 }
 
 impl<'a> TextReader<'a> {
@@ -79,7 +88,7 @@ impl<'a> TextReader<'a> {
             cr_ends_lines: None,
             after_cr: false,
             lines: 0,
-            open: [false; 3],
+            line: LineSoFar::default(),
         })
     }
 
@@ -148,34 +157,37 @@ impl<'a> TextReader<'a> {
             let text = rest[..len].to_owned();
             self.after_cr = rest[len..].starts_with('\r');
             self.used += len + skipped;
-            self.lines += usize::from(!self.open[0]);
-            self.open[0] = skipped == 0;
+            self.lines += usize::from(!self.line.is_open);
+            self.line.is_open = skipped == 0;
             return Ok(Some((text, skipped == 1)));
         }
     }
 
     /// What is left once the source has ended: a last line without its end, an error, or nothing.
     fn last(&mut self) -> Result<Option<(String, bool)>> {
-        let (text, open) = (self.text.split_off(self.used), std::mem::take(&mut self.open[0]));
+        let (text, open) = (self.text.split_off(self.used), std::mem::take(&mut self.line.is_open));
         self.lines += usize::from(!open);
         match self.end.replace(End::Finished) {
             Some(End::Failed(cause)) => Err(Error::io(&self.name)(cause)),
-            Some(End::Malformed(encoding)) => Err(self
-                .error(format!("is not {encoding}; name its encoding, as in --encoding latin1"))),
+            Some(End::Malformed(encoding)) => {
+                let advice = "name its encoding, as in `TextReader::encoding(\"latin1\")`";
+                Err(self.error(format!("is not {encoding}; {advice}")))
+            }
             _ => Ok((open || !text.is_empty()).then_some((text, true))),
         }
     }
 
     pub(crate) fn piece(&mut self) -> Result<Option<Piece>> {
         let Some((raw, ends_line)) = self.raw(PIECE)? else { return Ok(None) };
-        let [open, has_text, owed] = self.open;
+        let LineSoFar { is_open, has_text, owes_space } = self.line;
         let mut text = clean(&raw);
-        let owed = owed || raw.starts_with(char::is_whitespace);
+        let owed = owes_space || raw.starts_with(char::is_whitespace);
         if has_text && owed && !text.is_empty() {
             text.insert(0, ' ');
         }
         let still_owed = raw.ends_with(char::is_whitespace) || owed && text.is_empty();
-        self.open = [open, open && (has_text || !text.is_empty()), open && still_owed];
+        self.line.has_text = is_open && (has_text || !text.is_empty());
+        self.line.owes_space = is_open && still_owed;
         Ok(Some(Piece { text, ends_line }))
     }
 
@@ -184,7 +196,7 @@ impl<'a> TextReader<'a> {
             Some((text, ended)) if !ended || text.len() > MAX_LINE => {
                 self.used = self.text.len();
                 self.end = Some(End::Finished);
-                self.open = [false; 3];
+                self.line = LineSoFar::default();
                 Err(self.error(format!("is longer than the limit of {MAX_LINE} bytes")))
             }
             line => Ok(line.map(|(text, _)| text)),

@@ -11,7 +11,7 @@ use tokenizers::pre_tokenizers::punctuation::Punctuation;
 use tokenizers::pre_tokenizers::sequence::Sequence;
 use tokenizers::{AddedToken, Tokenizer};
 
-use super::vocabulary::MAX_VOCABULARY;
+use super::limits::MAX_VOCABULARY;
 use crate::error::ensure;
 use crate::{Error, Result};
 

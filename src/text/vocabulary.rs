@@ -6,14 +6,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::limits::MAX_VOCABULARY;
 use super::reader::clean;
 use super::subwords::Subwords;
 use crate::error::ensure;
 use crate::files::{parse_json, to_json, write_atomically};
 use crate::{Error, Result};
 
-/// The most tokens in a vocabulary.
-pub(super) const MAX_VOCABULARY: usize = 1 << 26;
 /// The names of the first ids.
 const RESERVED: [&str; 2] = ["<unk>", "<eos>"];
 

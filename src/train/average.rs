@@ -2,7 +2,8 @@
 
 use crate::error::check_shape;
 use crate::param::distinct_params;
-use crate::{Module, Result, Weights};
+use crate::primitives::Binary;
+use crate::{Module, Result, Weights, ops};
 
 /// The mean of a model's weights over the steps at which it was updated, for averaged SGD.
 #[derive(Clone, Debug, Default)]
@@ -29,15 +30,15 @@ impl WeightAverage {
     pub fn update(&mut self, model: &(impl Module + ?Sized)) -> Result<()> {
         let params = distinct_params(model);
         for (name, param) in &params {
-            self.mean
-                .get(name)
-                .map_or(Ok(()), |mean| check_shape(name, param.shape(), mean.shape()))?;
+            if let Some(mean) = self.mean.get(name) {
+                check_shape(name, param.shape(), mean.shape())?;
+            }
         }
         self.count = self.count.saturating_add(1);
-        let share = (self.count as f32).recip();
+        let fraction = (self.count as f32).recip();
         for (name, param) in params {
             let earlier = self.mean.remove(&name).unwrap_or_else(|| param.value().clone());
-            let mean = earlier.zip(param.value(), |mean, weight| mean + (weight - mean) * share)?;
+            let mean = ops::binary(Binary::MoveTowards(fraction), earlier, param.value())?;
             self.mean.insert(name, mean);
         }
         Ok(())

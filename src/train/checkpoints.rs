@@ -2,20 +2,15 @@
 
 use std::path::Path;
 
+use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use serde::{Deserialize, Serialize};
 
 use super::Optimizer;
-use super::folder::{self, Content, Folder, MODEL, TRAINING_STATE, TRAINING_TENSORS};
+use super::folder::{self, Content, Folder};
+use super::schema::{
+    LoopState, MODEL, TRAINING_STATE, TRAINING_TENSORS, TrainingState, TrainingTensors,
+};
 use crate::{Module, Result, Weights};
-
-const KIND: &str = "checkpoint";
-
-#[derive(Serialize, Deserialize)]
-struct Stored<P> {
-    rate_factor: f32,
-    progress: P,
-}
 
 /// A folder that holds a run's latest checkpoint. While this value lives, no other run can open it.
 ///
@@ -68,11 +63,10 @@ impl Checkpoints {
         check_readable(progress, &text)?;
         let rate_factor = optimizer.rate_factor();
         crate::error::check_non_negative("rate factor", rate_factor)?;
-        self.0.commit(&[
-            (MODEL, Content::Weights(model.weights())),
-            (TRAINING_TENSORS, Content::Weights(optimizer.state().prefixed("optimizer"))),
-            (TRAINING_STATE, Content::versioned(KIND, &Stored { rate_factor, progress })?),
-        ])
+        let tensors = TrainingTensors { optimizer: optimizer.state(), ..Default::default() };
+        let mut files = vec![(MODEL, Content::Weights(model.weights()))];
+        files.extend(LoopState { rate_factor, progress }.files(&tensors)?);
+        self.0.commit(&files)
     }
 
     /// Restores `model` and `optimizer` and returns the saved progress, or `None` if nothing is saved yet.
@@ -88,19 +82,22 @@ impl Checkpoints {
         if !folder::has(path, TRAINING_STATE) {
             return Ok(None);
         }
-        let Stored { rate_factor, progress } = read_state(path)?;
-        let read = |name| Weights::from_safetensors(&path.join(name), &folder::read(path, name)?);
+        let LoopState { rate_factor, progress } = read_state(path)?;
+        let tensors = TrainingTensors::parse(path, &folder::read(path, TRAINING_TENSORS)?)?;
         let mut restored = optimizer.clone();
-        restored.load_state(&read(TRAINING_TENSORS)?.under("optimizer"))?;
+        restored.load_state(&tensors.optimizer)?;
         restored.set_rate_factor(rate_factor);
-        model.load_weights(&read(MODEL)?)?;
+        model.load_weights(&Weights::from_safetensors(
+            &path.join(MODEL),
+            &folder::read(path, MODEL)?,
+        )?)?;
         *optimizer = restored;
         Ok(Some(progress))
     }
 }
 
-fn read_state<P: DeserializeOwned>(path: &Path) -> Result<Stored<P>> {
-    folder::parse_versioned(KIND, &path.join(TRAINING_STATE), &folder::read(path, TRAINING_STATE)?)
+fn read_state<P: DeserializeOwned>(path: &Path) -> Result<LoopState<P>> {
+    LoopState::parse(path, &folder::read(path, TRAINING_STATE)?)
 }
 
 fn check_readable<P: DeserializeOwned>(_: &P, json: &str) -> Result<()> {

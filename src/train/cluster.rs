@@ -5,23 +5,16 @@ use std::path::Path;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::place::Place;
 use super::world::World;
 use crate::error::ensure;
-use crate::param::{Gradient, distinct_params};
+use crate::ops::Gradient;
+use crate::param::distinct_params;
 use crate::shape::with_axis;
 use crate::{Error, Gradients, Module, Param, Result, RowGradient, Tensor, Weights};
 
 /// Where Open MPI, MPICH and its kin, and Slurm's `srun` put the count of ranks.
 const LAUNCHERS: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Place {
-    pub rank: usize,
-    pub size: usize,
-    pub local_rank: usize,
-    /// The ranks that may run on the same cores, this one included.
-    pub peers: usize,
-}
 
 /// The processes that train one model together, over MPI. With one process every call does nothing.
 ///
@@ -79,7 +72,9 @@ impl Cluster {
 
     /// Leaves in good order, once all ranks are done.
     pub fn finish(self) {
-        self.world.into_iter().for_each(World::finish);
+        if let Some(world) = self.world {
+            world.finish();
+        }
     }
 
     /// This process's number, from 0. Rank 0 should be the one that prints and saves.
@@ -168,7 +163,10 @@ impl Cluster {
             for (index, (_, param)) in params.iter().enumerate() {
                 match all.iter().map(|(_, kinds)| kinds[index].1).max().flatten() {
                     Some(true) => {
-                        let mut sum = gradients.take_or_zeros(param.id(), param.shape())?;
+                        let mut sum = match gradients.take_dense(param.id(), param.shape())? {
+                            Some(own) => own,
+                            None => Tensor::zeros(param.shape())?,
+                        };
                         world.sum(sum.values_mut()?);
                         gradients.add_by_id(param.id(), Gradient::Dense(sum))?;
                     }
@@ -200,7 +198,9 @@ impl Cluster {
 
     /// The first rank's bytes.
     pub(crate) fn broadcast(&self, mut bytes: Vec<u8>) -> Vec<u8> {
-        self.world.iter().for_each(|world| world.broadcast(&mut bytes));
+        if let Some(world) = &self.world {
+            world.broadcast(&mut bytes);
+        }
         bytes
     }
 }
@@ -214,12 +214,10 @@ fn sum_rows(world: &World, param: &Param, gradients: &mut Gradients) -> Result<(
         all.as_chunks().0.iter().map(|&row| u32::from_le_bytes(row) as usize).collect();
     rows.sort_unstable();
     rows.dedup();
-    let mut sum = Tensor::zeros(&with_axis(param.shape(), 0, rows.len()))?;
-    if let Some(own) = own {
-        let places =
-            own.rows().iter().map(|row| rows.partition_point(|other| other < row)).collect();
-        RowGradient::new(places, own.values().clone()).add_to(&mut sum)?;
-    }
+    let mut sum = match own {
+        Some(own) => own.values_for(&rows)?,
+        None => Tensor::zeros(&with_axis(param.shape(), 0, rows.len()))?,
+    };
     world.sum(sum.values_mut()?);
-    gradients.add_by_id(param.id(), Gradient::Rows(RowGradient::new(rows, sum)))
+    gradients.add_by_id(param.id(), Gradient::Rows(RowGradient::new(rows.into(), sum)))
 }

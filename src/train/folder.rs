@@ -8,18 +8,9 @@ use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-
 use crate::error::ensure;
-use crate::files::{parse_json, sync_folder, to_json};
+use crate::files::sync_folder;
 use crate::{Error, Result, Weights};
-
-/// The version of the layout of model folders and checkpoints.
-pub const FORMAT_VERSION: u32 = 1;
-pub const MODEL: &str = "model.safetensors";
-pub const TRAINING_TENSORS: &str = "training.safetensors";
-pub const TRAINING_STATE: &str = "training.json";
 
 const STAGING: &str = ".staging";
 const COMMIT: &str = ".commit";
@@ -27,42 +18,6 @@ const COMMIT: &str = ".commit";
 pub enum Content {
     Text(String),
     Weights(Weights),
-}
-
-impl Content {
-    /// A JSON object of the format version, what kind of thing it describes, and the fields of `value`.
-    pub fn versioned(kind: &'static str, value: &impl Serialize) -> Result<Self> {
-        #[derive(Serialize)]
-        struct Versioned<T> {
-            format_version: u32,
-            kind: &'static str,
-            #[serde(flatten)]
-            value: T,
-        }
-        to_json(&Versioned { format_version: FORMAT_VERSION, kind, value }).map(Self::Text)
-    }
-}
-
-/// Reads what [`Content::versioned`] wrote.
-pub fn parse_versioned<T: DeserializeOwned>(kind: &str, path: &Path, bytes: &[u8]) -> Result<T> {
-    #[derive(Deserialize)]
-    struct Version {
-        format_version: u32,
-    }
-    #[derive(Deserialize)]
-    struct Kind {
-        kind: String,
-    }
-    let Version { format_version: version } = parse_json(path, bytes)?;
-    if version != FORMAT_VERSION {
-        let reason =
-            format!("has format version {version}, and this release reads {FORMAT_VERSION}");
-        return Err(Error::format(path, reason));
-    }
-    match parse_json::<Kind>(path, bytes)?.kind {
-        found if found == kind => parse_json(path, bytes),
-        found => Err(Error::format(path, format!("holds a {found}, not a {kind}"))),
-    }
 }
 
 pub fn has(folder: &Path, name: &str) -> bool {

@@ -22,8 +22,11 @@ mod average;
 mod checkpoints;
 mod cluster;
 pub(crate) mod folder;
+pub(crate) mod likelihood;
 mod optimizer;
+mod place;
 mod schedule;
+pub(crate) mod schema;
 mod update;
 #[cfg_attr(not(feature = "mpi"), path = "no_world.rs")]
 mod world;

@@ -1,5 +1,6 @@
 //! In place of MPI, in a build without it.
 
+use super::place::Place;
 use crate::{Error, Result};
 
 /// Cannot exist, so every cluster is one process.
@@ -15,7 +16,7 @@ impl World {
         ))
     }
 
-    pub fn place(&self) -> super::cluster::Place {
+    pub fn place(&self) -> Place {
         match *self {}
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::update::{Algorithm, Update};
+use super::update::{Algorithm, Settings};
 use crate::error::{check_non_negative, ensure};
 use crate::param::distinct_params;
 use crate::{Error, Gradients, Module, Result, Tensor, Weights};
@@ -60,7 +60,7 @@ const STEP_BASE: u64 = 1 << 24;
 /// It holds no parameters. Its state goes by their names, so it serves one model.
 #[derive(Clone, Debug)]
 pub struct Optimizer {
-    plain: Update,
+    plain: Settings,
     groups: Vec<ParamGroup>,
     factor: f32,
     memory: BTreeMap<String, Memory>,
@@ -68,13 +68,14 @@ pub struct Optimizer {
 
 impl Optimizer {
     pub(crate) fn new(rule: Algorithm, rate: f32, weight_decay: f32) -> Self {
-        let plain = Update {
+        let plain = Settings {
             rule,
             rate,
             weight_decay,
             momentum: 0.0,
             nesterov: false,
-            betas: [0.9, 0.999],
+            beta1: 0.9,
+            beta2: 0.999,
             epsilon: 1e-8,
         };
         Self { plain, groups: Vec::new(), factor: 1.0, memory: BTreeMap::new() }
@@ -104,31 +105,31 @@ impl Optimizer {
     /// SGD's momentum.
     #[must_use]
     pub fn momentum(self, momentum: f32) -> Self {
-        Self { plain: Update { momentum, ..self.plain }, ..self }
+        Self { plain: Settings { momentum, ..self.plain }, ..self }
     }
 
     /// Whether SGD's momentum looks ahead.
     #[must_use]
     pub fn nesterov(self, nesterov: bool) -> Self {
-        Self { plain: Update { nesterov, ..self.plain }, ..self }
+        Self { plain: Settings { nesterov, ..self.plain }, ..self }
     }
 
     /// How slowly Adam forgets the gradient and its square: 0.9 and 0.999 unless set.
     #[must_use]
     pub fn betas(self, first: f32, second: f32) -> Self {
-        Self { plain: Update { betas: [first, second], ..self.plain }, ..self }
+        Self { plain: Settings { beta1: first, beta2: second, ..self.plain }, ..self }
     }
 
     /// What Adam adds to its denominator: 1e-8 unless set.
     #[must_use]
     pub fn epsilon(self, epsilon: f32) -> Self {
-        Self { plain: Update { epsilon, ..self.plain }, ..self }
+        Self { plain: Settings { epsilon, ..self.plain }, ..self }
     }
 
     /// The weight decay of the parameters that no group gives another.
     #[must_use]
     pub fn weight_decay(self, weight_decay: f32) -> Self {
-        Self { plain: Update { weight_decay, ..self.plain }, ..self }
+        Self { plain: Settings { weight_decay, ..self.plain }, ..self }
     }
 
     /// Adds a group. Where groups overlap, the later one's settings win.
@@ -166,23 +167,29 @@ impl Optimizer {
             let Some(gradient) = gradients.stored(param).filter(|_| !param.is_frozen()) else {
                 continue;
             };
-            let update = self.update(&name);
+            let settings = self.settings(&name);
             let memory = self.memory.entry(name).or_default();
-            while memory.buffers.len() < update.buffer_names().len() {
+            while memory.buffers.len() < settings.buffer_names().len() {
                 memory.buffers.push(Tensor::zeros(param.shape())?);
             }
             memory.steps += 1;
-            update.apply(memory.steps, param, &mut memory.buffers, gradient, gradients.factor())?;
+            settings.apply(
+                memory.steps,
+                param,
+                &mut memory.buffers,
+                gradient,
+                gradients.factor(),
+            )?;
         }
         Ok(())
     }
 
-    fn update(&self, name: &str) -> Update {
+    fn settings(&self, name: &str) -> Settings {
         let own = || self.groups.iter().rev().filter(|group| group.holds(name));
         let rate = own().find_map(|group| group.rate).unwrap_or(self.plain.rate) * self.factor;
         let weight_decay =
             own().find_map(|group| group.weight_decay).unwrap_or(self.plain.weight_decay);
-        Update { rate, weight_decay, ..self.plain }
+        Settings { rate, weight_decay, ..self.plain }
     }
 
     pub(super) fn rate_factor(&self) -> f32 {
@@ -202,14 +209,14 @@ impl Optimizer {
                 ));
             }
         }
-        params.iter().try_for_each(|(name, param)| {
-            self.update(name).check()?;
-            let mut buffers = self.memory.get(name).into_iter().flat_map(|memory| &memory.buffers);
-            let argument = format_args!("the optimiser's state for {name}");
-            buffers.try_for_each(|buffer| {
-                crate::error::check_shape(argument, buffer.shape(), param.shape())
-            })
-        })
+        for (name, param) in &params {
+            self.settings(name).check()?;
+            for buffer in self.memory.get(name).into_iter().flat_map(|memory| &memory.buffers) {
+                let argument = format_args!("the optimiser's state for {name}");
+                crate::error::check_shape(argument, buffer.shape(), param.shape())?;
+            }
+        }
+        Ok(())
     }
 
     /// The moments and counts of steps, under each parameter's name. Nothing is copied.

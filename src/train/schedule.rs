@@ -68,7 +68,7 @@ impl Plateau {
         Self { cut, patience, threshold: 1e-4, best: None, waited: 0, factor: 1.0 }
     }
 
-    /// The share by which a loss must beat the best one to count as better: 1e-4 unless set.
+    /// The fraction by which a loss must beat the best one to count as better: 1e-4 unless set.
     #[must_use]
     pub fn threshold(self, threshold: f32) -> Self {
         Self { threshold, ..self }

@@ -6,8 +6,7 @@ use mpi::environment::Universe;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Root};
 
-use super::cluster::Place;
-use crate::kernels::Buffer;
+use super::place::Place;
 use crate::{Error, Result};
 
 /// Elements in one message. MPI counts them in 32 bits, and a piece of this size stays in cache.
@@ -45,7 +44,7 @@ impl World {
     }
 
     pub fn sum(&self, values: &mut [f32]) {
-        let mut own = Buffer::stale(values.len().min(PIECE));
+        let mut own = vec![0.0; values.len().min(PIECE)];
         for piece in values.chunks_mut(PIECE) {
             own[..piece.len()].copy_from_slice(piece);
             SimpleCommunicator::world().all_reduce_into(
@@ -64,7 +63,9 @@ impl World {
         let (world, mut len) = (SimpleCommunicator::world(), bytes.len() as u64);
         world.process_at_rank(0).broadcast_into(&mut len);
         bytes.resize(len as usize, 0);
-        bytes.chunks_mut(PIECE).for_each(|piece| world.process_at_rank(0).broadcast_into(piece));
+        for piece in bytes.chunks_mut(PIECE) {
+            world.process_at_rank(0).broadcast_into(piece);
+        }
     }
 
     pub fn finish(mut self) {

@@ -110,7 +110,7 @@ fn a_folder_is_neither_shared_nor_overwritten_unasked() -> Outcome {
     let first = Run::open(&folder, Start::New)?;
     assert_refused(Run::open(&folder, Start::Overwrite), &["another run"]);
     train_translator(1, first)?;
-    assert_refused(Run::open(&folder, Start::New), &["--resume", "--overwrite"]);
+    assert_refused(Run::open(&folder, Start::New), &["Start::Resume", "Start::Overwrite"]);
     assert_refused(Translator::load(&folder)?.save(&folder), &["without a model"]);
     assert_refused(LanguageModel::load(&folder), &["holds a translator"]);
     assert_refused(Checkpoints::open(&folder), &["holds a run"]);

@@ -31,12 +31,12 @@ pub fn get(case: &Weights, name: &str) -> Tensor {
     case.get(name).unwrap_or_else(|| panic!("the fixture lacks {name}")).clone()
 }
 
-/// The same shape, and elements within `tolerance` of the largest expected one, or of 1 if that is more.
+/// The same shape, and elements within `tolerance` of the largest expected one.
 #[track_caller]
 pub fn assert_within(tolerance: f32, what: impl Debug, found: &Tensor, expected: &Tensor) {
     assert_eq!(found.shape(), expected.shape(), "{what:?}");
     let (found, expected) = (found.values().unwrap(), expected.values().unwrap());
-    let scale = expected.iter().fold(1.0, |scale, x| x.abs().max(scale));
+    let scale = expected.iter().fold(0.0, |scale, x| x.abs().max(scale));
     for (index, (a, b)) in found.iter().zip(expected).enumerate() {
         assert!((a - b).abs() <= tolerance * scale, "{what:?}: element {index} is {a}, not {b}");
     }

@@ -94,7 +94,7 @@ fn every_form_gives_what_the_clean_file_gives() -> Outcome {
 #[test]
 fn another_encoding_is_refused_by_line_and_read_when_named() -> Outcome {
     let latin = &b"one\ntwo\ncaf\xe9\n"[..];
-    assert_refused(lines(latin), &["sample.txt", "line 3", "--encoding"]);
+    assert_refused(lines(latin), &["sample.txt", "line 3", "TextReader::encoding"]);
     assert_eq!(TextReader::new(latin, "sample.txt")?.encoding("latin1")?.last().unwrap()?, "café");
     assert_refused(TextReader::new(latin, "sample.txt")?.encoding("klingon"), &["klingon"]);
     assert_refused(lines(&gzip(CLEAN.as_bytes())[..30]), &["sample.txt"]);

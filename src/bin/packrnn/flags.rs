@@ -20,6 +20,20 @@ macro_rules! override_fields {
     };
 }
 
+/// The library's errors give advice in terms of its own API. This puts the program's flags in its place.
+pub fn in_terms_of_flags(mut message: String) -> String {
+    let flags = [
+        ("`Start::Resume`", "--resume"),
+        ("`Start::Overwrite`", "--overwrite"),
+        ("`load`", "--init-from"),
+        ("`TextReader::encoding(\"latin1\")`", "--encoding latin1"),
+    ];
+    for (item, flag) in flags {
+        message = message.replace(item, flag);
+    }
+    message
+}
+
 /// Parses the name that one of the library's enums has in files.
 pub fn named<T: DeserializeOwned>(name: &str) -> Result<T, value::Error> {
     let parsed = T::deserialize(name.replace('-', "_").into_deserializer());

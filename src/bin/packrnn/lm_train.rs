@@ -189,9 +189,9 @@ impl Flags {
         let (config, recipe) = self.settings(earlier.as_ref(), vectors.as_ref());
         let mut rng = Rng::new(recipe.optimization.seed);
         let mut model = LanguageModel::new(config, vocabulary, &mut rng)?;
-        earlier
-            .map_or(Ok(()), |earlier| model.load_weights(&earlier.weights()))
-            .context("--init-from")?;
+        if let Some(earlier) = earlier {
+            model.load_weights(&earlier.weights()).context("--init-from")?;
+        }
         job.use_vectors(vectors.as_ref(), vocabulary, model.embedding_mut())?;
         model.set_device(device)?;
         let summary =
@@ -203,7 +203,9 @@ impl Flags {
             .map(|test| model.evaluate(test))
             .transpose()
             .context("the model is saved, but --test failed")?;
-        test.inspect(|test| say(format_args!("Test perplexity {:.2}", test.perplexity())));
+        if let Some(test) = test {
+            say(format_args!("Test perplexity {:.2}", test.perplexity()));
+        }
         if finished && self.train.is_none() {
             let sample = model.generate("", 120, Sampling::default(), &mut rng)?;
             writeln!(

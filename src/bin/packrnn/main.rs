@@ -88,7 +88,7 @@ fn main() -> ExitCode {
         {
             return ExitCode::SUCCESS;
         }
-        progress::say(format_args!("error: {error:#}"));
+        progress::say(format_args!("error: {}", flags::in_terms_of_flags(format!("{error:#}"))));
         ExitCode::FAILURE
     })
 }

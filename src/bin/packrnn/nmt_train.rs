@@ -200,9 +200,9 @@ impl Flags {
             vocabularies[1],
             &mut Rng::new(recipe.optimization.seed),
         )?;
-        earlier
-            .map_or(Ok(()), |earlier| model.load_weights(&earlier.weights()))
-            .context("--init-from")?;
+        if let Some(earlier) = earlier {
+            model.load_weights(&earlier.weights()).context("--init-from")?;
+        }
         job.use_vectors(vectors[0].as_ref(), vocabularies[0], model.source_embedding_mut())?;
         job.use_vectors(vectors[1].as_ref(), vocabularies[1], model.target_embedding_mut())?;
         model.set_device(device)?;

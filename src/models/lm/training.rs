@@ -6,9 +6,11 @@ use ndarray::Array1;
 use serde_json::{Value, json};
 
 use super::{Context, LanguageModel, LmRecipe};
-use crate::error::{check_non_negative, ensure};
+use crate::error::{check_non_negative, check_range, ensure};
+use crate::models::common::{MAX_BATCH, MAX_LENGTH};
 use crate::models::trainer::{self, Pass, Task, Validation};
-use crate::models::{Likelihood, MAX_BATCH, MAX_LENGTH, Run, Summary, check_range};
+use crate::models::{Likelihood, Run, Summary};
+use crate::parts::part;
 use crate::text::{Batching, Corpus};
 use crate::train::Cluster;
 use crate::{Loss, PackedSequence, Result, Rng, State, Tape, Var, Weights};
@@ -38,12 +40,7 @@ impl LanguageModel {
         let text = |name, corpus| Text::new(name, corpus, self, recipe.batch_size);
         let train = text("the training text", corpus)?;
         let valid = valid.map(|valid| text("the validation text", valid)).transpose()?;
-        let streams = crate::kernels::parallel::part(
-            recipe.batch_size,
-            1,
-            run.cluster().size(),
-            run.cluster().rank(),
-        );
+        let streams = part(recipe.batch_size, 1, run.cluster().size(), run.cluster().rank());
         trainer::train(
             self,
             LmTask { train, valid, recipe, streams, state: None },
@@ -216,13 +213,10 @@ impl Task for LmTask<'_> {
             tape.linear_cross_entropy(model.output_layer(), &dropped, &targets, Loss::Sum)?;
         let (loss, width) = (objective.item()?, model.config.output_size() as f32);
         // Each penalty is a mean, so it counts once for each token of the summed loss.
-        let mut penalise = |tape: &Tape, squares: Var, weight: f32| {
-            let penalty = tape.mul(&squares, &(weight / width))?;
-            tape.add(&objective, &penalty).map(|sum| objective = sum)
-        };
+        let penalty = |squares: Var, weight: f32| tape.mul(&squares, &(weight / width));
         if self.recipe.activation_penalty > 0.0 {
             let squares = tape.squared_error(&dropped, &0.0, Loss::Sum)?;
-            penalise(tape, squares, self.recipe.activation_penalty)?;
+            objective = tape.add(&objective, &penalty(squares, self.recipe.activation_penalty)?)?;
         }
         if self.recipe.temporal_penalty > 0.0 {
             let later = tape.trim(encoded.output(), 1, 0)?;
@@ -231,7 +225,7 @@ impl Task for LmTask<'_> {
             let tokens_per_change =
                 targets.lengths().iter().map(|&len| len as f32 / (len.max(2) - 1) as f32);
             let squares = tape.matmul(&squares, &tokens_per_change.collect::<Array1<_>>())?;
-            penalise(tape, squares, self.recipe.temporal_penalty)?;
+            objective = tape.add(&objective, &penalty(squares, self.recipe.temporal_penalty)?)?;
         }
         Ok(Pass { objective, loss, tokens: targets.tokens(), rate_factor })
     }
@@ -266,7 +260,8 @@ impl Task for LmTask<'_> {
                     &name,
                     [self.recipe.batch_size, all.matrix_shape(&name)?[1]],
                 )?;
-                all.get(&name).expect("just seen").slice(0, self.streams.clone()).map(Var::from)
+                let all_streams = all.get(&name).expect("just seen");
+                Ok(Tape::inference().slice(all_streams, 0, self.streams.clone())?.detach())
             };
             names.map(own).collect::<Result<Vec<_>>>()
         };

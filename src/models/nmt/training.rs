@@ -5,10 +5,12 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Sentences, TranslateOptions, Translator};
-use crate::error::{check_probability, ensure};
+use super::model::Sentences;
+use super::{TranslateOptions, Translator};
+use crate::error::{check_probability, check_range, ensure};
+use crate::models::common::MAX_LENGTH;
 use crate::models::trainer::{self, Pass, Task, Validation};
-use crate::models::{Likelihood, MAX_LENGTH, Recipe, Run, Search, Summary, check_range};
+use crate::models::{Likelihood, Recipe, Run, Search, Summary};
 use crate::text::{Batching, Bleu, ParallelCorpus};
 use crate::train::Cluster;
 use crate::{CrossEntropy, Loss, PackedSequence, Result, Rng, Tape};
@@ -25,7 +27,7 @@ pub struct NmtRecipe {
     pub optimization: Recipe,
     /// How pairs are batched, by the lengths of their targets.
     pub batching: Batching,
-    /// The share of each target that is spread over all tokens.
+    /// The fraction of each target that is spread over all tokens.
     pub label_smoothing: f32,
     /// Training pairs with more tokens than this on a side are skipped, as are those with an empty side.
     pub skip_longer_than: usize,
@@ -76,8 +78,14 @@ impl Translator {
 /// The usable pairs of a corpus.
 struct Pairs<'a> {
     corpus: &'a ParallelCorpus,
-    /// Where each source lies, and each target with an `<eos>` on either side.
-    spans: Vec<[Range<usize>; 2]>,
+    spans: Vec<Spans>,
+}
+
+/// Where a pair lies among the corpus's ids.
+struct Spans {
+    source: Range<usize>,
+    /// It has an `<eos>` on either side.
+    target: Range<usize>,
 }
 
 impl<'a> Pairs<'a> {
@@ -88,15 +96,15 @@ impl<'a> Pairs<'a> {
         most: usize,
         run: &mut Run,
     ) -> Result<Self> {
-        let known = [corpus.source().vocabulary(), corpus.target().vocabulary()]
-            == model.vocabularies.each_ref();
+        let known = corpus.source().vocabulary() == model.source_vocabulary()
+            && corpus.target().vocabulary() == model.target_vocabulary();
         ensure(known, format_args!("the {name} text"), "the model's vocabularies", "others")?;
         let (mut spans, mut empty, mut long) = (Vec::new(), 0, 0);
         for (source, target) in corpus.source().spans().zip(corpus.target().spans()) {
             match (source.len() - 2, target.len() - 2) {
                 (0, _) | (_, 0) => empty += 1,
                 (a, b) if a.max(b) > most => long += 1,
-                _ => spans.push([source.start + 1..source.end - 1, target]),
+                _ => spans.push(Spans { source: source.start + 1..source.end - 1, target }),
             }
         }
         let skipped =
@@ -110,22 +118,26 @@ impl<'a> Pairs<'a> {
 
     /// The tokens to predict in a pair.
     fn length(&self, pair: usize) -> usize {
-        self.spans[pair][1].len() - 1
+        self.spans[pair].target.len() - 1
     }
 
     fn lengths(&self) -> Vec<usize> {
         (0..self.spans.len()).map(|pair| self.length(pair)).collect()
     }
 
-    fn side(&self, side: usize, pair: usize) -> &[u32] {
-        &[self.corpus.source(), self.corpus.target()][side].ids()[self.spans[pair][side].clone()]
+    fn source(&self, pair: usize) -> &[u32] {
+        &self.corpus.source().ids()[self.spans[pair].source.clone()]
     }
 
-    fn pack(&self, pairs: &[usize]) -> Result<[Sentences; 2]> {
-        let [sources, targets] = [0, 1].map(|side| {
-            PackedSequence::from_slices(pairs.iter().map(|&pair| self.side(side, pair)))
-        });
-        Ok([sources?, targets?])
+    fn target(&self, pair: usize) -> &[u32] {
+        &self.corpus.target().ids()[self.spans[pair].target.clone()]
+    }
+
+    /// The sources and the targets of some pairs.
+    fn pack(&self, pairs: &[usize]) -> Result<(Sentences, Sentences)> {
+        let sources = PackedSequence::from_slices(pairs.iter().map(|&pair| self.source(pair)))?;
+        let targets = PackedSequence::from_slices(pairs.iter().map(|&pair| self.target(pair)))?;
+        Ok((sources, targets))
     }
 
     fn fingerprint(&self) -> String {
@@ -140,10 +152,10 @@ impl<'a> Pairs<'a> {
     fn validate(&self, model: &Translator) -> Result<Validation> {
         let mut total = Likelihood::default();
         let mut bleu = Bleu::new();
-        let vocabulary = &model.vocabularies[1];
+        let vocabulary = model.target_vocabulary();
         let greedy = TranslateOptions { search: Search::beam(1), ..TranslateOptions::default() };
         for pairs in Batching::tokens(VALIDATION_TOKENS).bucketed(100).in_order(&self.lengths())? {
-            let [sources, targets] = self.pack(&pairs)?;
+            let (sources, targets) = self.pack(&pairs)?;
             let loss = model.loss(&Tape::inference(), &sources, &targets, Loss::Sum.into())?;
             total.add(targets.tokens() - pairs.len(), loss.item()?.into());
             if !total.loss().is_finite() {
@@ -151,12 +163,13 @@ impl<'a> Pairs<'a> {
             }
             for (&pair, best) in pairs.iter().zip(model.search(&sources, &greedy)?) {
                 // An unknown word of the reference must not match an `<unk>` of the translation.
-                let hypothesis = best
-                    .first()
-                    .map_or(Ok(String::new()), |(best, _)| vocabulary.decode(&best.tokens))?;
+                let hypothesis = match best.first() {
+                    Some((best, _)) => vocabulary.decode(&best.tokens)?,
+                    None => String::new(),
+                };
                 bleu.add(
                     &hypothesis.replace("<unk>", "<unmatched>"),
-                    &vocabulary.decode(self.side(1, pair))?,
+                    &vocabulary.decode(self.target(pair))?,
                 );
             }
         }
@@ -193,7 +206,7 @@ impl Task for NmtTask<'_> {
     ) -> Result<Pass> {
         let own =
             cluster.share(&batch.iter().map(|&pair| self.train.length(pair)).collect::<Vec<_>>());
-        let [sources, targets] =
+        let (sources, targets) =
             self.train.pack(&own.iter().map(|&index| batch[index]).collect::<Vec<_>>())?;
         let objective = model.loss(
             tape,

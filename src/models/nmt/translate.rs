@@ -2,7 +2,8 @@
 
 use ndarray::Array2;
 
-use super::{Sentences, Translator};
+use super::Translator;
+use super::model::Sentences;
 use crate::error::ensure;
 use crate::models::{Hypothesis, Likelihood, Search};
 use crate::text::{Batching, Unit, Vocabulary};
@@ -68,7 +69,7 @@ impl Translator {
         let beam = options.search.check()?;
         let sources = lines
             .iter()
-            .map(|line| self.vocabularies[0].encode(line.as_ref()))
+            .map(|line| self.source_vocabulary().encode(line.as_ref()))
             .collect::<Result<Vec<_>>>()?;
         let lengths: Vec<_> = sources.iter().map(|ids| ids.len().min(MAX_SOURCE)).collect();
         let mut all = vec![vec![Translation::default()]; lines.len()];
@@ -84,7 +85,7 @@ impl Translator {
                 .zip(self.search(&pack, options)?)
                 .filter(|(_, found)| !found.is_empty())
             {
-                let source = self.vocabularies[0].split(lines[line].as_ref())?;
+                let source = self.source_vocabulary().split(lines[line].as_ref())?;
                 all[line] = found
                     .into_iter()
                     .map(|found| self.spell(&source, found, options))
@@ -138,7 +139,7 @@ impl Translator {
         (hypothesis, attention): Found,
         options: &TranslateOptions,
     ) -> Result<Translation> {
-        let vocabulary = &self.vocabularies[1];
+        let vocabulary = self.target_vocabulary();
         let Hypothesis { tokens, log_probability, score, .. } = hypothesis;
         let word = |(&id, weights): (&u32, ndarray::ArrayView1<f32>)| {
             let focus = (0..weights.len()).max_by(|&a, &b| weights[a].total_cmp(&weights[b]));
@@ -163,14 +164,11 @@ impl Translator {
     /// # Errors
     /// If a side has more than 1,024 tokens.
     pub fn score(&self, pairs: &[[impl AsRef<str>; 2]]) -> Result<Vec<Likelihood>> {
-        let encode = |side: usize| {
-            pairs
-                .iter()
-                .map(|pair| self.vocabularies[side].encode(pair[side].as_ref()))
-                .collect::<Result<Vec<_>>>()
-        };
-        let sources = encode(0)?;
-        let targets = encode(1)?;
+        let (mut sources, mut targets) = (Vec::new(), Vec::new());
+        for [source, target] in pairs {
+            sources.push(self.source_vocabulary().encode(source.as_ref())?);
+            targets.push(self.target_vocabulary().encode(target.as_ref())?);
+        }
         let mut scores = vec![Likelihood::default(); pairs.len()];
         let lengths: Vec<_> = sources
             .iter()
@@ -196,10 +194,9 @@ impl Translator {
                 &own_targets,
                 Loss::PerSequence.into(),
             )?;
-            batch
-                .iter()
-                .zip(losses.value().values()?)
-                .for_each(|(&pair, &loss)| scores[pair].add(targets[pair].len() + 1, loss.into()));
+            for (&pair, &loss) in batch.iter().zip(losses.value().values()?) {
+                scores[pair].add(targets[pair].len() + 1, loss.into());
+            }
         }
         Ok(scores)
     }

@@ -1,38 +1,15 @@
 //! A run's state, saved and restored.
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Likelihood, Task, Trainer};
+use super::Task;
+use super::state::Trainer;
 use crate::models::stored::Stored;
-use crate::train::WeightAverage;
-use crate::train::folder::{self, Content, TRAINING_STATE, TRAINING_TENSORS};
-use crate::{Error, Module, Result, Tensor, Weights};
-
-const KIND: &str = "run";
-
-/// How far a run has come. The batches and masks follow from this and the seed.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Position {
-    pub step: usize,
-    /// The batches done in the current epoch.
-    pub batch: usize,
-    /// The validation loss of each completed epoch.
-    pub history: Vec<f64>,
-    /// The training loss in the current epoch, and since the last line of the log.
-    pub in_epoch: Likelihood,
-    pub unlogged: Likelihood,
-    pub log_bytes: u64,
-    pub tokens: usize,
-    pub seconds: f64,
-}
-
-#[derive(Serialize, Deserialize)]
-struct TrainingState {
-    settings: Value,
-    position: Position,
-    averaged_steps: u64,
-}
+use crate::train::schema::{
+    RunState, TRAINING_STATE, TRAINING_TENSORS, TrainingState, TrainingTensors,
+};
+use crate::train::{WeightAverage, folder};
+use crate::{Error, Module, Result, Tape, Weights};
 
 impl<T: Task> Trainer<'_, '_, T> {
     /// Saves a folder whose model has the weights `published`.
@@ -43,24 +20,20 @@ impl<T: Task> Trainer<'_, '_, T> {
         }
         let carried = self.gather_carried()?;
         let Some(folder) = &self.run.folder else { return Ok(()) };
-        let parts = [
-            ("weights", &self.model.weights()),
-            ("optimizer", &self.optimizer.state()),
-            ("average", self.average.weights()),
-            ("best", &self.best),
-            ("carried", &carried),
-        ];
-        let tensors = parts.into_iter().flat_map(|(prefix, part)| part.prefixed(prefix)).collect();
-        let state = TrainingState {
+        let tensors = TrainingTensors {
+            weights: self.model.weights(),
+            optimizer: self.optimizer.state(),
+            average: self.average.weights().clone(),
+            best: self.best.clone(),
+            carried,
+        };
+        let state = RunState {
             settings: self.settings.clone(),
             position: self.at.clone(),
             averaged_steps: self.average.count(),
         };
         let mut files = self.model.files(published)?;
-        files.extend([
-            (TRAINING_TENSORS, Content::Weights(tensors)),
-            (TRAINING_STATE, Content::versioned(KIND, &state)?),
-        ]);
+        files.extend(state.files(&tensors)?);
         folder.commit(&files)
     }
 
@@ -71,10 +44,13 @@ impl<T: Task> Trainer<'_, '_, T> {
             .iter()
             .map(|bytes| Weights::from_safetensors("a rank's state".as_ref(), bytes))
             .collect::<Result<Vec<_>>>()?;
-        let joined = |name: &str| {
-            Tensor::concatenate(&all.iter().filter_map(|own| own.get(name)).collect::<Vec<_>>(), 0)
-        };
-        all[0].iter().map(|(name, _)| Ok((name.to_owned(), joined(name)?))).collect()
+        let mut joined = Weights::default();
+        for (name, _) in all[0].iter() {
+            let rows =
+                Tape::inference().concatenate(all.iter().filter_map(|own| own.get(name)), 0)?;
+            joined.insert(name, rows.value().clone());
+        }
+        Ok(joined)
     }
 
     /// Goes on from the folder's checkpoint, if there is one and that is wanted.
@@ -94,8 +70,7 @@ impl<T: Task> Trainer<'_, '_, T> {
                 Vec::new()
             }))
         };
-        let state: TrainingState =
-            folder::parse_versioned(KIND, &path.join(TRAINING_STATE), &read(TRAINING_STATE)?)?;
+        let state = RunState::parse(&path, &read(TRAINING_STATE)?)?;
         let mut changes = Vec::new();
         list_changes("", &state.settings, &self.settings, &mut changes);
         if !changes.is_empty() {
@@ -113,13 +88,12 @@ impl<T: Task> Trainer<'_, '_, T> {
                 "has a position that no run can reach",
             ));
         }
-        let tensors =
-            Weights::from_safetensors(&path.join(TRAINING_TENSORS), &read(TRAINING_TENSORS)?)?;
-        self.optimizer.load_state(&tensors.under("optimizer"))?;
-        self.task.carry(&tensors.under("carried"))?;
-        self.model.load_weights(&tensors.under("weights"))?;
-        self.average = WeightAverage::resume(tensors.under("average"), state.averaged_steps);
-        (self.best, self.at) = (tensors.under("best"), state.position);
+        let tensors = TrainingTensors::parse(&path, &read(TRAINING_TENSORS)?)?;
+        self.optimizer.load_state(&tensors.optimizer)?;
+        self.task.carry(&tensors.carried)?;
+        self.model.load_weights(&tensors.weights)?;
+        self.average = WeightAverage::resume(tensors.average, state.averaged_steps);
+        (self.best, self.at) = (tensors.best, state.position);
         self.run.note(format!("Resuming after step {}.", self.at.step));
         Ok(())
     }
@@ -131,7 +105,9 @@ fn list_changes(name: &str, saved: &Value, now: &Value, changes: &mut Vec<String
         (Value::Object(old), Value::Object(_)) => {
             let fixed =
                 old.keys().filter(|key| !["epochs", "steps", "patience"].contains(&key.as_str()));
-            fixed.for_each(|key| list_changes(key, &saved[key], &now[key], changes));
+            for key in fixed {
+                list_changes(key, &saved[key], &now[key], changes);
+            }
         }
         _ if saved != now => changes.push(format!("{name} is {now}, and was {saved}")),
         _ => {}

@@ -1,4 +1,4 @@
-//! The settings that both models' training shares.
+//! The settings for training that both models have.
 
 use serde::{Deserialize, Serialize};
 

@@ -10,35 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::ensure;
 use crate::train::Cluster;
-use crate::train::folder::{self, Folder, MODEL, TRAINING_STATE};
+use crate::train::folder::{self, Folder};
+use crate::train::schema::{MODEL, TRAINING_STATE};
 use crate::{Error, Result};
-
-/// How well a model predicts some tokens.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Likelihood {
-    /// The count of tokens, each line's `<eos>` included.
-    pub tokens: usize,
-    /// The sum of the natural logarithms of their probabilities.
-    pub log_probability: f64,
-}
-
-impl Likelihood {
-    /// The mean cross-entropy, or 0 for no tokens.
-    pub fn loss(&self) -> f64 {
-        -self.log_probability / self.tokens.max(1) as f64
-    }
-
-    /// `e` to the power of the loss.
-    pub fn perplexity(&self) -> f64 {
-        self.loss().exp()
-    }
-
-    pub(crate) fn add(&mut self, tokens: usize, summed_loss: f64) {
-        self.tokens += tokens;
-        self.log_probability -= summed_loss;
-    }
-}
 
 /// What a run tells its [observer](Run::observe). Its log holds the same, one JSON object a line,
 /// with the steps merged in tens.
@@ -157,14 +131,15 @@ impl<'a> Run<'a> {
         let path = folder.as_ref();
         let folder = (cluster.rank() == 0).then(|| Folder::lock(path)).transpose()?;
         if folder.is_some() && folder::has(path, MODEL) {
-            let found = "a model (go on with --resume, or replace it with --overwrite)";
+            let found =
+                "a model (go on with `Start::Resume`, or replace it with `Start::Overwrite`)";
             ensure(start != Start::New, path.display(), "a folder without a model", found)?;
             let resumable = start != Start::Resume || folder::has(path, TRAINING_STATE);
             ensure(
                 resumable,
                 path.display(),
                 "a checkpoint to resume",
-                "only a model (start from it with --init-from)",
+                "only a model (start from it with `load`)",
             )?;
         }
         Ok(Self {

@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Task, Trainer, check_finite, generator};
+use super::state::{Trainer, check_finite, generator};
+use super::{Event, Task};
 use crate::train::Schedule;
 use crate::{Result, Tape};
 

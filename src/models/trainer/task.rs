@@ -6,7 +6,7 @@ use crate::models::stored::Stored;
 use crate::train::Cluster;
 use crate::{Result, Rng, Tape, Var, Weights};
 
-/// One rank's forward pass over its share of a batch.
+/// One rank's forward pass over its part of a batch.
 pub(in crate::models) struct Pass {
     /// What is minimised, summed over the tokens.
     pub objective: Var,

@@ -1,0 +1,97 @@
+//! Each element-wise function that the tape has, with its derivatives.
+
+use crate::ops::{binary, unary};
+use crate::primitives::{Binary, Unary};
+use crate::{Result, Tensor};
+
+/// A function of one operand.
+#[derive(Clone, Copy)]
+pub struct Function {
+    pub forward: Unary,
+    /// It takes the output's gradient and what is `kept`, and gives the input's gradient.
+    pub backward: Binary,
+    pub kept: Kept,
+}
+
+/// What a [`Function`] keeps for its backward pass.
+#[derive(Clone, Copy)]
+pub enum Kept {
+    Input,
+    Output,
+}
+
+impl Function {
+    pub fn by_input(forward: Unary, backward: Binary) -> Self {
+        Self { forward, backward, kept: Kept::Input }
+    }
+
+    pub fn by_output(forward: Unary, backward: Binary) -> Self {
+        Self { forward, backward, kept: Kept::Output }
+    }
+}
+
+/// From the result's gradient and both operands to the gradient of one of them, before any summing.
+type Partial = fn(Tensor, &Tensor, &Tensor) -> Result<Tensor>;
+
+/// A function of two operands, `a` and `b`.
+#[derive(Clone, Copy)]
+pub struct Operator {
+    pub forward: Binary,
+    pub by_a: Partial,
+    pub by_b: Partial,
+}
+
+/// `d` times `slope(a, b)`.
+fn chain(d: Tensor, slope: Binary, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    binary(Binary::Mul, binary(slope, a.clone(), b)?, &d)
+}
+
+fn negated(x: &Tensor) -> Result<Tensor> {
+    unary(Unary::Scale(-1.0), x)
+}
+
+pub const ADD: Operator =
+    Operator { forward: Binary::Add, by_a: |d, _, _| Ok(d), by_b: |d, _, _| Ok(d) };
+
+pub const SUB: Operator =
+    Operator { forward: Binary::Sub, by_a: |d, _, _| Ok(d), by_b: |d, _, _| negated(&d) };
+
+pub const MUL: Operator = Operator {
+    forward: Binary::Mul,
+    by_a: |d, _, b| binary(Binary::Mul, d, b),
+    by_b: |d, a, _| binary(Binary::Mul, d, a),
+};
+
+pub const DIV: Operator = Operator {
+    forward: Binary::Div,
+    by_a: |d, _, b| binary(Binary::Div, d, b),
+    by_b: |d, a, b| chain(d, Binary::DivByB, a, b),
+};
+
+pub const MAXIMUM: Operator = Operator {
+    forward: Binary::Max,
+    by_a: |d, a, b| chain(d, Binary::MaxByA, a, b),
+    by_b: |d, a, b| chain(d, Binary::MaxByA, b, a),
+};
+
+/// The smaller side gets the gradient that the maximum gives to the larger.
+pub const MINIMUM: Operator =
+    Operator { forward: Binary::Min, by_a: MAXIMUM.by_b, by_b: MAXIMUM.by_a };
+
+pub const SQUARED_ERROR: Operator = Operator {
+    forward: Binary::SquaredError,
+    by_a: |d, x, target| chain(d, Binary::SquaredErrorByA, x, target),
+    by_b: |d, x, target| chain(d, Binary::SquaredErrorByA, target, x),
+};
+
+pub const BINARY_CROSS_ENTROPY: Operator = Operator {
+    forward: Binary::LogisticLoss,
+    by_a: |d, x, target| chain(d, Binary::LogisticLossByA, x, target),
+    by_b: |d, x, _| binary(Binary::Mul, negated(x)?, &d),
+};
+
+pub const KL_TERM: Operator = Operator {
+    forward: Binary::KlTerm,
+    by_a: |d, _, target| binary(Binary::Mul, negated(target)?, &d),
+    by_b: |d, x, target| chain(d, Binary::KlTermByB, x, target),
+};

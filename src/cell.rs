@@ -1,0 +1,318 @@
+//! The recurrent cells, declared as data.
+//!
+//! The time loop, the layer, initialisation and the parameters' names read a cell's [`Declaration`],
+//! and never ask which cell it is. A backend supplies only the equations of each [`Work`].
+//!
+//! H counts a layer's hidden units, P is the width of its output, I that of its input, and G counts
+//! its gates.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+/// The kind of a recurrent layer. Equations and gate order are PyTorch's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Cell {
+    /// Long short-term memory, as `nn.LSTM`.
+    Lstm,
+    /// The gated recurrent unit, as `nn.GRU`.
+    Gru,
+    /// The GRU of Cho et al. (2014), and ONNX's default: the reset gate acts on the state before
+    /// the candidate's recurrent product. Parameters are those of [`Self::Gru`].
+    GruResetFirst,
+    /// Elman's network with tanh, as `nn.RNN`.
+    RnnTanh,
+    /// Elman's network with ReLU, as `nn.RNN(nonlinearity="relu")`.
+    RnnRelu,
+}
+
+impl Cell {
+    pub(crate) fn declaration(self) -> &'static Declaration {
+        match self {
+            Self::Lstm => &LSTM,
+            Self::Gru => &GRU,
+            Self::GruResetFirst => &GRU_RESET_FIRST,
+            Self::RnnTanh => &RNN_TANH,
+            Self::RnnRelu => &RNN_RELU,
+        }
+    }
+}
+
+/// All that is known of a cell outside its equations.
+///
+/// Each token has some *slots* of H floats. Before the time loop, slot `g` gets gate `g` of the
+/// input's projection, `weight_ih * x + bias_ih`. The forward equations overwrite the slots with what
+/// they save. The backward equations overwrite them with gradients: that of gate `g` of the input's
+/// projection goes to slot `g`, and the others go where the phases and the parameters say.
+#[derive(Debug)]
+pub struct Declaration {
+    /// What error messages call it.
+    pub description: &'static str,
+    pub gates: usize,
+    /// Whether the state has a second part, H wide, beside the hidden one.
+    pub has_cell_state: bool,
+    /// Whether the equations read the old hidden state, and not only its products. It is a hint for
+    /// prefetching.
+    pub reads_hidden: bool,
+    /// They start with [`WEIGHT_IH`], [`WEIGHT_HH`], [`BIAS_IH`] and [`BIAS_HH`].
+    pub parameters: &'static [Parameter],
+    /// How many slots a token has in training.
+    pub slots: usize,
+    /// What one step does, in order. The last phase's result is the new hidden state.
+    pub phases: &'static [Phase],
+    /// The gate that keeps the old state, whose bias the option `forget_bias` sets.
+    pub forget_gate: Option<usize>,
+    /// The same cell with its output projected to P floats, if it allows that.
+    pub projected: Option<&'static Declaration>,
+}
+
+/// A matrix product, and then some work on its sums.
+#[derive(Debug)]
+pub struct Phase {
+    pub operand: Operand,
+    /// The numbers of the product's parameters.
+    pub weight: usize,
+    pub bias: Option<usize>,
+    /// The blocks of the weight's rows that the product takes.
+    pub gates: Range<usize>,
+    /// The rows in each of those blocks, and so the width of the phase's result.
+    pub width: Size,
+    /// For each of `gates`, the slot in which the backward equations leave its sums' gradient.
+    pub gradient_slots: &'static [usize],
+    pub work: Work,
+    pub reach: Reach,
+}
+
+/// What a phase multiplies by its weight.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operand {
+    /// The hidden state, after any state dropout. Every first phase has this operand, and no other.
+    State,
+    /// The result of the phase before, which the time loop puts in this slot.
+    Slot(usize),
+}
+
+/// The equations of a phase.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    Lstm,
+    Gru,
+    ResetState,
+    ResetFirstCandidate,
+    Tanh,
+    Relu,
+    /// The product's sums are the result.
+    Identity,
+    #[cfg(test)]
+    NormalizedTanh,
+}
+
+/// Which sums the work on one unit reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// Those of that unit alone, so threads can divide a row between them.
+    Unit,
+    /// The whole row, as in layer norm.
+    Row,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Parameter {
+    /// PyTorch's name, without the layer's number.
+    pub name: &'static str,
+    pub shape: &'static [Size],
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Weight,
+    /// A network without biases lacks it.
+    Bias,
+    /// A vector that the equations read, and that starts at `initial`. The backward equations leave
+    /// each token's term of its gradient in the slots from `gradient_slot`.
+    #[cfg_attr(not(test), expect(dead_code, reason = "only the tests have such a cell"))]
+    Vector {
+        initial: f32,
+        gradient_slot: usize,
+    },
+}
+
+/// The length of an axis, in terms of a layer's sizes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Size {
+    /// I.
+    Inputs,
+    /// H.
+    Units,
+    /// P.
+    Width,
+    /// G·H.
+    AllGates,
+}
+
+pub const WEIGHT_IH: usize = 0;
+pub const WEIGHT_HH: usize = 1;
+pub const BIAS_IH: usize = 2;
+pub const BIAS_HH: usize = 3;
+pub const WEIGHT_HR: usize = 4;
+
+/// The most parameters and phases of a cell. With such limits a step needs no allocation.
+pub const MAX_PARAMETERS: usize = 8;
+pub const MAX_PHASES: usize = 4;
+
+const COMMON: [Parameter; 4] = [
+    Parameter { name: "weight_ih", shape: &[Size::AllGates, Size::Inputs], kind: Kind::Weight },
+    Parameter { name: "weight_hh", shape: &[Size::AllGates, Size::Width], kind: Kind::Weight },
+    Parameter { name: "bias_ih", shape: &[Size::AllGates], kind: Kind::Bias },
+    Parameter { name: "bias_hh", shape: &[Size::AllGates], kind: Kind::Bias },
+];
+
+/// The common parameters and one more.
+const fn common_and(extra: Parameter) -> [Parameter; 5] {
+    [COMMON[0], COMMON[1], COMMON[2], COMMON[3], extra]
+}
+
+/// A phase that multiplies the state by the first gates of `weight_hh`.
+const fn from_state(gradient_slots: &'static [usize], work: Work) -> Phase {
+    Phase {
+        operand: Operand::State,
+        weight: WEIGHT_HH,
+        bias: Some(BIAS_HH),
+        gates: 0..gradient_slots.len(),
+        width: Size::Units,
+        gradient_slots,
+        work,
+        reach: Reach::Unit,
+    }
+}
+
+const LSTM: Declaration = Declaration {
+    description: "the LSTM",
+    gates: 4,
+    has_cell_state: true,
+    reads_hidden: false,
+    parameters: &COMMON,
+    slots: 5,
+    phases: &[from_state(&[0, 1, 2, 3], Work::Lstm)],
+    forget_gate: Some(1),
+    projected: Some(&PROJECTED_LSTM),
+};
+
+const PROJECTED_LSTM: Declaration = Declaration {
+    description: "the LSTM with a projection",
+    gates: 4,
+    has_cell_state: true,
+    reads_hidden: false,
+    parameters: &common_and(Parameter {
+        name: "weight_hr",
+        shape: &[Size::Width, Size::Units],
+        kind: Kind::Weight,
+    }),
+    slots: 7,
+    phases: &[
+        from_state(&[0, 1, 2, 3], Work::Lstm),
+        Phase {
+            operand: Operand::Slot(5),
+            weight: WEIGHT_HR,
+            bias: None,
+            gates: 0..1,
+            width: Size::Width,
+            gradient_slots: &[6],
+            work: Work::Identity,
+            reach: Reach::Unit,
+        },
+    ],
+    forget_gate: Some(1),
+    projected: None,
+};
+
+/// The reset gate scales the candidate's recurrent sum but not its input's, so those two have
+/// different gradients.
+const GRU: Declaration = Declaration {
+    description: "the GRU",
+    gates: 3,
+    has_cell_state: false,
+    reads_hidden: true,
+    parameters: &COMMON,
+    slots: 4,
+    phases: &[from_state(&[0, 1, 3], Work::Gru)],
+    forget_gate: Some(1),
+    projected: None,
+};
+
+const GRU_RESET_FIRST: Declaration = Declaration {
+    description: "the GRU that resets first",
+    phases: &[
+        from_state(&[0, 1], Work::ResetState),
+        Phase {
+            operand: Operand::Slot(3),
+            gates: 2..3,
+            ..from_state(&[2], Work::ResetFirstCandidate)
+        },
+    ],
+    ..GRU
+};
+
+const RNN_TANH: Declaration = Declaration {
+    description: "Elman's cell",
+    gates: 1,
+    has_cell_state: false,
+    reads_hidden: false,
+    parameters: &COMMON,
+    slots: 1,
+    phases: &[from_state(&[0], Work::Tanh)],
+    forget_gate: None,
+    projected: None,
+};
+
+const RNN_RELU: Declaration = Declaration { phases: &[from_state(&[0], Work::Relu)], ..RNN_TANH };
+
+/// An Elman cell with a norm over the row and a gain. It tests what no public cell uses.
+#[cfg(test)]
+pub const NORMALIZED_TANH: Declaration = Declaration {
+    parameters: &common_and(Parameter {
+        name: "gain",
+        shape: &[Size::Units],
+        kind: Kind::Vector { initial: 1.0, gradient_slot: 1 },
+    }),
+    slots: 2,
+    phases: &[Phase { reach: Reach::Row, ..from_state(&[0], Work::NormalizedTanh) }],
+    ..RNN_TANH
+};
+
+impl Declaration {
+    /// How many slots a token has in inference: those of the gates and of the phases' operands.
+    pub fn inference_slots(&self) -> usize {
+        let operands = self.phases.iter().filter_map(|phase| phase.operand.slot());
+        operands.map(|slot| slot + 1).fold(self.gates, usize::max)
+    }
+}
+
+impl Operand {
+    pub fn slot(self) -> Option<usize> {
+        match self {
+            Self::State => None,
+            Self::Slot(slot) => Some(slot),
+        }
+    }
+}
+
+/// Gates of one phase whose gradients lie in consecutive slots, so that one product takes them all.
+pub struct GateRun {
+    pub gates: Range<usize>,
+    pub first_slot: usize,
+}
+
+impl Phase {
+    pub fn runs(&self) -> impl Iterator<Item = GateRun> {
+        let mut next_gate = self.gates.start;
+        self.gradient_slots.chunk_by(|slot, next| slot + 1 == *next).map(move |slots| {
+            let gates = next_gate..next_gate + slots.len();
+            next_gate = gates.end;
+            GateRun { gates, first_slot: slots[0] }
+        })
+    }
+}

@@ -1,0 +1,128 @@
+//! Functions of each element.
+
+use std::sync::atomic::{Ordering, compiler_fence};
+
+use fearless_simd::prelude::*;
+
+use crate::cpu::memory::{Mat, MatMut};
+use crate::cpu::simd::math;
+use crate::cpu::threads::Threads;
+use crate::primitives::{Binary, Unary};
+
+/// `out = op(x)`.
+pub fn unary(threads: Threads, op: Unary, out: &mut [f32], x: &[f32]) {
+    threads.for_chunks([out], |range, [out]| unary_chunk(op, out, &x[range]));
+}
+
+/// `out = op(a, b)`. Without `a`, it is what `out` holds.
+pub fn binary(threads: Threads, op: Binary, out: &mut [f32], a: Option<&[f32]>, b: &[f32]) {
+    threads.for_chunks([out], |range, [out]| {
+        if let Some(a) = a {
+            out.copy_from_slice(&a[range.clone()]);
+        }
+        combine(op, out, &b[range]);
+    });
+}
+
+fn unary_chunk(op: Unary, out: &mut [f32], x: &[f32]) {
+    let len = out.len();
+    vectorized!(|simd| match op {
+        Unary::Tanh =>
+            for_spans!(simd, len, |span| span.store(out, math::tanh(simd, span.load(x)))),
+        Unary::Sigmoid =>
+            for_spans!(simd, len, |span| span.store(out, math::sigmoid(simd, span.load(x)))),
+        Unary::Exp => for_spans!(simd, len, |span| span.store(out, math::exp(simd, span.load(x)))),
+        Unary::Relu => by_vector(simd, out, x, |_, x| if x < 0.0 { 0.0 } else { x }),
+        Unary::Sqrt => by_vector(simd, out, x, |_, x| x.sqrt()),
+        Unary::Abs => by_vector(simd, out, x, |_, x| x.abs()),
+        Unary::Clamp { low, high } => by_vector(simd, out, x, |_, x| x.clamp(low, high)),
+        Unary::Scale(factor) => by_vector(simd, out, x, |_, x| x * factor),
+        Unary::Log => one_by_one(out, x, |_, x| x.ln()),
+        Unary::Power(exponent) => one_by_one(out, x, |_, x| x.powf(exponent)),
+    });
+}
+
+/// `a = op(a, b)`.
+pub fn combine(op: Binary, a: &mut [f32], b: &[f32]) {
+    // Each function gets a loop of its own for each instruction set.
+    macro_rules! each {
+        ($f:expr) => {
+            vectorized!(|simd| by_vector(simd, a, b, $f))
+        };
+    }
+    match op {
+        Binary::Add => each!(|a, b| a + b),
+        Binary::Sub => each!(|a, b| a - b),
+        Binary::Mul => each!(|a, b| a * b),
+        Binary::Div => each!(|a, b| a / b),
+        Binary::Max => each!(|a, b| if a > b || a.is_nan() { a } else { b }),
+        Binary::Min => each!(|a, b| if a < b || a.is_nan() { a } else { b }),
+        Binary::ExpOfDifference => one_by_one(a, b, |a, b| (a - b).exp()),
+        Binary::MoveTowards(fraction) => each!(|a, b| a + (b - a) * fraction),
+        Binary::MaskedFill(value) => each!(|a, masked| if masked == 0.0 { a } else { value }),
+
+        Binary::SquaredError => each!(|x, t| (x - t) * (x - t)),
+        Binary::LogisticLoss => {
+            one_by_one(a, b, |x, t| x.max(0.0) - x * t + (-x.abs()).exp().ln_1p())
+        }
+        Binary::KlTerm => one_by_one(a, b, |x, t| if t == 0.0 { 0.0 } else { t * (t.ln() - x) }),
+
+        Binary::TanhBackward => each!(|d, y| d * (1.0 - y * y)),
+        Binary::SigmoidBackward => each!(|d, y| d * y * (1.0 - y)),
+        Binary::ReluBackward => each!(|d, y| if y <= 0.0 { 0.0 } else { d }),
+        Binary::SqrtBackward => each!(|d, y| d / (2.0 * y)),
+        Binary::NormBackward => each!(|d, y| if y == 0.0 { 0.0 } else { d / (2.0 * y) }),
+
+        Binary::AbsBackward => each!(|d, x| if x == 0.0 { 0.0 } else { d * x.signum() }),
+        Binary::PowerBackward(0.0) => a.fill(0.0),
+        Binary::PowerBackward(power) => one_by_one(a, b, |d, x| d * power * x.powf(power - 1.0)),
+        Binary::ClampBackward { low, high } => {
+            each!(|d, x| if (low..=high).contains(&x) { d } else { 0.0 })
+        }
+
+        Binary::DivByB => each!(|a, b| -(a / b) / b),
+        Binary::MaxByA => each!(|a, b| if a == b { 0.5 } else { f32::from(a > b) }),
+        Binary::SquaredErrorByA => each!(|x, t| 2.0 * (x - t)),
+        Binary::LogisticLossByA => one_by_one(a, b, |x, t| (1.0 + (-x).exp()).recip() - t),
+        Binary::KlTermByB => one_by_one(a, b, |x, t| if t == 0.0 { 0.0 } else { t.ln() + 1.0 - x }),
+    }
+}
+
+/// `a = op(a, b)`.
+pub fn combine_matrices(op: Binary, a: &mut MatMut, b: Mat) {
+    assert_eq!(a.rows(), b.rows());
+    for row in 0..a.rows() {
+        combine(op, a.row(row), b.row(row));
+    }
+}
+
+/// `out += factor * x`.
+pub fn add_scaled(out: &mut [f32], factor: f32, x: &[f32]) {
+    vectorized!(|simd| by_vector(simd, out, x, |out, x| out + factor * x));
+}
+
+/// `a = f(a, b)`, for an `f` that the compiler can turn into vector instructions. It may also be
+/// called on zeros, for results that are dropped.
+#[inline(always)]
+fn by_vector<S: Simd>(simd: S, a: &mut [f32], b: &[f32], f: impl Fn(f32, f32) -> f32) {
+    assert_eq!(a.len(), b.len());
+    for_spans!(simd, a.len(), |span| {
+        // The compiler should turn the inner loop into one vector. Without this fence, which emits
+        // nothing, it vectorises the outer loop instead, and needs slow gathers for that.
+        compiler_fence(Ordering::SeqCst);
+        let (mut results, others) = (span.load(a), span.load(b));
+        for (result, &other) in results.as_mut_slice().iter_mut().zip(others.as_slice()) {
+            *result = f(*result, other);
+        }
+        span.store(a, results)
+    });
+}
+
+/// `a = f(a, b)`, for an `f` that calls the system's maths library.
+#[inline]
+fn one_by_one(a: &mut [f32], b: &[f32], f: impl Fn(f32, f32) -> f32) {
+    assert_eq!(a.len(), b.len());
+    for (a, &b) in a.iter_mut().zip(b) {
+        *a = f(*a, b);
+    }
+}

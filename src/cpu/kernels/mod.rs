@@ -1,0 +1,20 @@
+//! The primitives other than products and the time loop, in a file for each family.
+//!
+//! A function that takes [`Threads`](super::threads::Threads) uses them. The others run on the
+//! calling thread, and are the inner loops of those.
+
+pub mod attention;
+pub mod broadcast;
+pub mod copy;
+pub mod cross_entropy;
+pub mod dropout;
+pub mod elementwise;
+pub mod norms;
+pub mod rows;
+pub mod segments;
+pub mod softmax;
+pub mod sums;
+pub mod top_k;
+pub mod update;
+
+mod picked_rows;

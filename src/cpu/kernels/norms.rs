@@ -1,0 +1,52 @@
+//! The lengths of rows.
+
+use super::elementwise::add_scaled;
+use super::sums::dot;
+use crate::cpu::memory::{Mat, MatMut};
+use crate::cpu::threads::Threads;
+use crate::indices::NO_ROW;
+use crate::primitives::NormLimit;
+
+/// For each of `rows`, the factor that brings it within the limit. It is 1 for [`NO_ROW`].
+pub fn shrink_factors(
+    threads: Threads,
+    out: &mut [f32],
+    table: Mat,
+    rows: &[usize],
+    limit: NormLimit,
+) {
+    threads.for_costly_rows(MatMut::new(out, rows.len(), 1), table.cols(), |index, out| {
+        let norm = if rows[index] == NO_ROW { 0.0 } else { norm(table.row(rows[index]), limit.p) };
+        // The small term is PyTorch's.
+        out[0] = if norm > limit.max_norm { limit.max_norm / (norm + 1e-7) } else { 1.0 };
+    });
+}
+
+fn norm(row: &[f32], p: f32) -> f32 {
+    let sizes = row.iter().map(|x| x.abs());
+    match p {
+        2.0 => dot(row, row).sqrt(),
+        f32::INFINITY => sizes.fold(0.0, f32::max),
+        _ => {
+            let sum: f64 = sizes.map(|x| f64::from(x).powf(p.into())).sum();
+            sum.powf(f64::from(p).recip()) as f32
+        }
+    }
+}
+
+/// Gram-Schmidt on the rows of `x`, which are `cols` long.
+pub fn orthonormalize(x: &mut [f32], cols: usize) {
+    for first in (0..x.len()).step_by(cols) {
+        let (done, rest) = x.split_at_mut(first);
+        let row = &mut rest[..cols];
+        // The second sweep removes the rounding errors of the first.
+        for earlier in done.chunks(cols).chain(done.chunks(cols)) {
+            let overlap = dot(row, earlier);
+            add_scaled(row, -overlap, earlier);
+        }
+        let length = norm(row, 2.0);
+        for x in row {
+            *x /= length;
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Products of many pairs of matrices, in f32.
+
+use super::grid::useful_threads;
+use super::{Format, Panels, Start, outer_product, product};
+use crate::cpu::memory::{Mat, MatMut};
+use crate::cpu::threads::Threads;
+use crate::primitives::Transposed;
+
+/// `out = left * right` for each row of the three, which holds one matrix. A result has `rows` rows
+/// and `cols` columns.
+pub fn batched_product(
+    threads: Threads,
+    out: MatMut,
+    (left, right): (Mat, Mat),
+    transposed: Transposed,
+    (rows, cols): (usize, usize),
+) {
+    if rows == 0 || cols == 0 {
+        return;
+    }
+    let (pairs, depth) = (out.rows(), left.cols() / rows);
+    let work = (rows * cols).saturating_mul(depth);
+    // Whole pairs go to the threads first, since they need nothing from each other.
+    let outer = useful_threads(threads, work.saturating_mul(pairs)).at_most(pairs);
+    let inner = threads.at_most(threads.count() / outer.count());
+    outer.for_costly_rows(out, work, |pair, out| {
+        let (out, left, right) = (MatMut::new(out, rows, cols), left.row(pair), right.row(pair));
+        let panels = match transposed {
+            Transposed::Neither => Panels::of(inner, Mat::new(right, depth, cols), Format::F32),
+            Transposed::Right => {
+                Panels::of_transposed(inner, Mat::new(right, cols, depth), Format::F32)
+            }
+            Transposed::Left => {
+                let (left, right) = (Mat::new(left, depth, rows), Mat::new(right, depth, cols));
+                return outer_product(inner, out, Start::Zero, None, left, right, Format::F32);
+            }
+        };
+        product(inner, out, Start::Zero, Mat::new(left, rows, depth), &panels);
+    });
+}

@@ -1,0 +1,74 @@
+//! A weight's panels, laid out once and kept until the weight changes.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use super::{Format, Panels};
+use crate::cpu::memory::Mat;
+use crate::cpu::threads::Threads;
+
+/// Which panels are made of a matrix.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// The matrix as it is.
+    Plain,
+    /// Its transpose.
+    Transposed,
+    /// The transpose of `rows`, which are `gates` blocks of equal height. See [`Panels::of_gates`].
+    Gates { rows: Range<usize>, gates: usize },
+}
+
+/// The panels of one value, each under all that shapes it.
+///
+/// It is a list that only grows, so readers take no lock.
+#[derive(Default)]
+pub struct PanelCache(OnceLock<Box<Entry>>);
+
+struct Entry {
+    layout: Layout,
+    format: Format,
+    panels: Panels,
+    rest: PanelCache,
+}
+
+/// A parameter as the kernels see it. A vector has one row.
+#[derive(Clone, Copy)]
+pub struct Weight<'a> {
+    pub matrix: Mat<'a>,
+    pub format: Format,
+    /// It must never have been used with other values.
+    pub cache: &'a PanelCache,
+}
+
+impl<'a> Weight<'a> {
+    /// The weight as the right side of a product.
+    pub fn panels(self, threads: Threads, layout: Layout) -> &'a Panels {
+        let mut cache = self.cache;
+        let mut made = None;
+        loop {
+            if let Some(entry) = cache.0.get() {
+                if entry.layout == layout && entry.format == self.format {
+                    return &entry.panels;
+                }
+                cache = &entry.rest;
+                continue;
+            }
+            // The panels are made before the cell is touched, so that no other caller waits for
+            // them. If another has filled the cell meanwhile, the search goes on from there.
+            let entry = made.take().unwrap_or_else(|| self.entry(threads, &layout));
+            made = cache.0.set(entry).err();
+        }
+    }
+
+    fn entry(self, threads: Threads, layout: &Layout) -> Box<Entry> {
+        let Self { matrix, format, .. } = self;
+        let panels = match layout {
+            Layout::Plain => Panels::of(threads, matrix, format),
+            Layout::Transposed => Panels::of_transposed(threads, matrix, format),
+            Layout::Gates { rows, gates } => {
+                Panels::of_gates(threads, matrix.row_block(rows.clone()), *gates, format)
+            }
+        };
+        Box::new(Entry { layout: layout.clone(), format, panels, rest: PanelCache::default() })
+    }
+}

@@ -1,0 +1,45 @@
+//! The number formats of products. Panels and tiles move floats, whatever those hold.
+
+use super::bf16::{pair_columns, pair_rows};
+use crate::cpu::memory::{Mat, MatBuf};
+
+/// What the operands of a product are rounded to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    F32,
+    Bf16,
+}
+
+impl Format {
+    /// The steps of a product's depth that one float holds.
+    pub fn per_float(self) -> usize {
+        match self {
+            Self::F32 => 1,
+            Self::Bf16 => 2,
+        }
+    }
+
+    /// `source` in this format, where the depth runs down its rows.
+    pub(super) fn convert_rows<'a>(self, source: Mat<'a>, space: &'a mut MatBuf) -> Mat<'a> {
+        match self {
+            Self::F32 => source,
+            Self::Bf16 => {
+                space.resize(source.rows().div_ceil(2), source.cols());
+                pair_rows(space.view_mut(), source);
+                space.view()
+            }
+        }
+    }
+
+    /// `source` in this format, where the depth runs along its columns.
+    pub(super) fn convert_columns<'a>(self, source: Mat<'a>, space: &'a mut MatBuf) -> Mat<'a> {
+        match self {
+            Self::F32 => source,
+            Self::Bf16 => {
+                space.resize(source.rows(), source.cols().div_ceil(2));
+                pair_columns(space.view_mut(), source, false);
+                space.view()
+            }
+        }
+    }
+}

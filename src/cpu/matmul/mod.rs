@@ -1,0 +1,24 @@
+//! Matrix products.
+//!
+//! The right side is laid out in *panels*, each a few vectors wide. A *tile* is the part of the
+//! result that is summed in registers: up to six rows of one panel. A *strip* is a row of tiles, and
+//! a *block* is the part of an operand that stays in a cache while strips pass over it. The *depth*
+//! is the dimension that is summed over.
+
+mod batched;
+mod bf16;
+mod cache;
+mod format;
+mod grid;
+mod outer;
+mod panels;
+mod product;
+mod tile;
+mod transpose;
+
+pub use batched::batched_product;
+pub use cache::{Layout, PanelCache, Weight};
+pub use format::Format;
+pub use outer::{outer_product, outer_rows};
+pub use panels::{Panels, gate_columns, gate_grain};
+pub use product::{Start, product, product_block};

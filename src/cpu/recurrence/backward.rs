@@ -1,0 +1,274 @@
+//! The backward time loop. It holds only the recurrence: the gradients of the input and of the
+//! parameters come afterwards, from what it leaves in the slots.
+
+use std::ops::Range;
+
+use super::backward_row::{BackwardBlock, CellBlock, HiddenBlock};
+use super::cells;
+use super::direction::{Direction, PhasePanels};
+use super::schedule::{Area, Round, Task, rounds};
+use super::steps::History;
+use crate::cell::{Phase, Reach};
+use crate::cpu::kernels::elementwise::combine_matrices;
+use crate::cpu::matmul::{Layout, Start, product_block};
+use crate::cpu::memory::{Mat, MatBuf, MatMut, Region, SharedMat};
+use crate::cpu::setup::setup;
+use crate::layer_shape::StateParts;
+use crate::primitives::Binary;
+
+/// The most slots of a token that are prefetched.
+const PREFETCHED_SLOTS: usize = 8;
+
+/// The data of a backward pass.
+pub struct Backward<'a> {
+    /// What the forward pass saved. It is replaced by gradients.
+    pub slots: MatMut<'a>,
+    pub history: History<'a>,
+    /// `[N, P]`, or `None` for zeros.
+    pub d_output: Option<Mat<'a>>,
+    /// `[N, H]`: the gradient of the cell state after every step, or `None` for zeros.
+    pub d_cells: Option<Mat<'a>>,
+    /// It goes from the gradient of the final state to that of the initial one.
+    pub d_state: StateParts<MatMut<'a>>,
+}
+
+pub fn backward(direction: &Direction, pass: Backward) {
+    let Direction { shape, steps, .. } = *direction;
+    let batch = pass.d_state.hidden.rows();
+    let mut d_operand = MatBuf::stale(batch, shape.units);
+    let mut aside = MatBuf::stale(batch, shape.width);
+    let time_loop = TimeLoop {
+        direction,
+        panels: direction.phase_panels(|_| Layout::Plain),
+        history: pass.history,
+        d_output: pass.d_output,
+        d_cells: pass.d_cells,
+        slots: pass.slots.into_shared(),
+        d_state: pass.d_state.map(MatMut::into_shared),
+        d_operand: d_operand.view_mut().into_shared(),
+        aside: aside.view_mut().into_shared(),
+    };
+    let step_rounds = rounds(shape.cell, (0..shape.cell.phases.len()).rev());
+    let per_step = step_rounds.clone().count();
+    let all = steps.count() * per_step;
+    direction.run(0..steps.count(), &time_loop.panels, all + 1, &|index, task| {
+        // SAFETY: `run` starts a round of a group only when the one before has ended.
+        #[expect(unsafe_code)]
+        unsafe {
+            if index == all {
+                // One last product reaches the initial state.
+                return time_loop.through_first_product(0, task);
+            }
+            let round = step_rounds.clone().nth(index % per_step).expect("it is below the count");
+            time_loop.run(steps.count() - 1 - index / per_step, round, task)
+        }
+    });
+}
+
+/// What the tasks of a time loop have in common. A task writes only to its own [`Area`], and reads
+/// other columns only where an earlier round wrote them.
+///
+/// The unsafe methods have one condition: of this group's tasks, only others of the same round may
+/// be running.
+struct TimeLoop<'a> {
+    direction: &'a Direction<'a>,
+    panels: PhasePanels<'a>,
+    history: History<'a>,
+    d_output: Option<Mat<'a>>,
+    d_cells: Option<Mat<'a>>,
+    slots: SharedMat<'a>,
+    d_state: StateParts<SharedMat<'a>>,
+    /// `[B, H]`: the gradient of a later phase's operand, which is the result of the phase before.
+    d_operand: SharedMat<'a>,
+    /// `[B, P]`: a term of the hidden state's gradient that a mask keeps apart for a moment.
+    aside: SharedMat<'a>,
+}
+
+impl<'a> TimeLoop<'a> {
+    fn area(&self, step: usize, task: &Task, reach: Reach, width: usize) -> Option<Area> {
+        task.area((self.direction.steps, step), reach, width, setup().panel_width)
+    }
+
+    /// A phase's result went into the next phase's product, or into the next step's first product.
+    /// So a round goes back through that product, and then through the phase's work.
+    #[expect(unsafe_code)]
+    unsafe fn run(&self, step: usize, round: Round, task: &Task) {
+        let phases = self.direction.phases();
+        let (phase, is_last) = (&phases[round.phase], round.phase + 1 == phases.len());
+        let reach = if round.product { Reach::Unit } else { Reach::Row };
+        // SAFETY: the caller's promise, passed on. `d_operand` is written in the task's own area.
+        unsafe {
+            if round.product && is_last {
+                self.through_first_product(step + 1, task);
+            }
+            let Some(area) = self.area(step, task, reach, self.direction.width(phase)) else {
+                return;
+            };
+            if round.product && !is_last {
+                let d_operand = self.d_operand.write(area.sequences.clone(), area.cols.clone());
+                self.multiply(round.phase + 1, &area, d_operand, Start::Zero, &[]);
+            }
+            match (round.work, is_last) {
+                (true, true) => self.through_output(round.phase, &area),
+                (true, false) => cells::backward(phase.work, &self.block(round.phase, &area)),
+                (false, _) => {}
+            }
+        }
+    }
+
+    /// `out = start +` the gradient of a phase's operand, in the area's columns.
+    #[expect(unsafe_code)]
+    unsafe fn multiply(
+        &self,
+        index: usize,
+        area: &Area,
+        mut out: MatMut,
+        mut start: Start,
+        mut soon: &[Region],
+    ) {
+        let (direction, phase) = (self.direction, &self.direction.phases()[index]);
+        for run in phase.runs() {
+            let rows = direction.weight_rows(phase, &run.gates);
+            let cols = direction.slot_cols(run.first_slot, rows.len());
+            // SAFETY: an earlier round wrote these gradients, and this one may not write to them.
+            let d_sums = unsafe { self.slots.read(area.tokens.clone(), cols) };
+            let (panels, cols) = (self.panels.of(index), area.cols.clone());
+            product_block(out.reborrow(), start, d_sums, panels, rows.start, cols, soon);
+            (start, soon) = (Start::Output, &[]);
+        }
+    }
+
+    /// Adds what flows back through a step's first product to the hidden state's gradient.
+    #[expect(unsafe_code)]
+    unsafe fn through_first_product(&self, step: usize, task: &Task) {
+        let Direction { shape, steps, masks, .. } = *self.direction;
+        if step == steps.count() {
+            return;
+        }
+        let Some(area) = self.area(step, task, Reach::Unit, shape.width) else { return };
+        let (sequences, cols) = (|| area.sequences.clone(), || area.cols.clone());
+        let soon = self.regions_for_step_before(step, task);
+        // SAFETY: the task owns this area.
+        unsafe {
+            let mut d_hidden = self.d_state.hidden.write(sequences(), cols());
+            let Some(mask) = masks.state else {
+                return self.multiply(0, &area, d_hidden, Start::Output, &soon);
+            };
+            let mut d_dropped = self.aside.write(sequences(), cols());
+            self.multiply(0, &area, d_dropped.reborrow(), Start::Zero, &soon);
+            combine_matrices(Binary::Mul, &mut d_dropped, mask.block(sequences(), cols()));
+            combine_matrices(Binary::Add, &mut d_hidden, d_dropped.view());
+        }
+    }
+
+    /// What the task reads next, in the step before `step`. The forward pass wrote it long ago, so
+    /// it is worth prefetching.
+    fn regions_for_step_before(&self, step: usize, task: &Task) -> [Region; PREFETCHED_SLOTS + 2] {
+        let shape = self.direction.shape;
+        let mut regions = [Region::default(); PREFETCHED_SLOTS + 2];
+        let area_before =
+            |steps: usize, width| self.area(step.checked_sub(steps)?, task, Reach::Unit, width);
+        let (slots, others) = regions.split_at_mut(shape.cell.slots.min(PREFETCHED_SLOTS));
+        if let Some(Area { tokens, cols, .. }) = area_before(1, shape.units) {
+            for (slot, region) in slots.iter_mut().enumerate() {
+                let cols = slot * shape.units + cols.start..slot * shape.units + cols.end;
+                *region = self.slots.block(tokens.clone(), cols).into();
+            }
+        }
+        if let Some((d_output, area)) = self.d_output.zip(area_before(1, shape.width)) {
+            others[0] = d_output.block(area.tokens, area.cols).into();
+        }
+        if let Some(area) = area_before(2, shape.width).filter(|_| shape.cell.reads_hidden) {
+            others[1] = self.history.output.block(area.tokens, area.cols).into();
+        }
+        regions
+    }
+
+    /// Takes the gradient of a step's output back through zoneout and the last phase's work.
+    #[expect(unsafe_code)]
+    unsafe fn through_output(&self, index: usize, area: &Area) {
+        let of_tokens = |matrix: Mat<'a>| matrix.block(area.tokens.clone(), area.cols.clone());
+        let kept = self.direction.masks.kept.hidden.map(of_tokens);
+        // SAFETY: the task owns this area, and no view of `d_hidden` lives while the equations run.
+        unsafe {
+            let d_hidden = || self.d_state.hidden.write(area.sequences.clone(), area.cols.clone());
+            let mut d_kept = self.aside.write(area.sequences.clone(), area.cols.clone());
+            if let Some(d_output) = self.d_output {
+                combine_matrices(Binary::Add, &mut d_hidden(), of_tokens(d_output));
+            }
+            if let Some(kept) = kept {
+                split_off_kept(d_hidden(), &mut d_kept, kept);
+            }
+            cells::backward(self.direction.phases()[index].work, &self.block(index, area));
+            if kept.is_some() {
+                combine_matrices(Binary::Add, &mut d_hidden(), d_kept.view());
+            }
+        }
+    }
+
+    /// The area of each matrix that a phase's equations may use.
+    #[expect(unsafe_code)]
+    unsafe fn block(&self, index: usize, area: &Area) -> BackwardBlock<'a> {
+        let Direction { shape, steps, masks, .. } = *self.direction;
+        let Area { step, sequences, tokens, cols } = area;
+        let (phases, width) = (shape.cell.phases, self.direction.width(&shape.cell.phases[index]));
+        let of_state = |matrix: SharedMat<'a>| matrix.block(sequences.clone(), cols.clone());
+        let of_tokens = |matrix: Mat<'a>| matrix.block(tokens.clone(), cols.clone());
+        let hidden = || {
+            let before = steps.rows_before(*step);
+            let Range { start, end } = *sequences;
+            let first_new = before.len().clamp(start, end);
+            let continued = if first_new > start {
+                before.start + start..before.start + first_new
+            } else {
+                0..0
+            };
+            HiddenBlock {
+                continued: self.history.output.block(continued, cols.clone()),
+                initial: self.history.initial.block(first_new..end, cols.clone()),
+                state_mask: masks.state.map(|mask| mask.block(sequences.clone(), cols.clone())),
+                d_hidden: of_state(self.d_state.hidden),
+            }
+        };
+        let cell = || CellBlock {
+            d_cell: of_state(self.d_state.cell),
+            d_output: self.d_cells.map(of_tokens),
+            kept: masks.kept.cell.map(of_tokens),
+        };
+        let next = phases.get(index + 1);
+        BackwardBlock {
+            direction: self.direction,
+            first_col: cols.start,
+            d_result: of_state(if next.is_some() { self.d_operand } else { self.d_state.hidden }),
+            slots: self.slots.block(tokens.clone(), cols.start..self.slots.cols()),
+            units: shape.units,
+            slot_count: shape.cell.slots,
+            writable: writable_slots(shape.cell.slots, next),
+            gradient_slots: phases[index].gradient_slots,
+            // The equations get only those parts of the state that are as wide as their result.
+            hidden: (self.d_state.hidden.cols() == width).then(hidden),
+            cell: (self.d_state.cell.cols() == width).then(cell),
+        }
+    }
+}
+
+/// A bit for each of `count` slots, except those that hold the gradients of the `next` phase's sums.
+fn writable_slots(count: usize, next: Option<&Phase>) -> u64 {
+    let mut bits = (1 << count) - 1;
+    for slot in next.iter().flat_map(|next| next.gradient_slots) {
+        bits &= !(1 << slot);
+    }
+    bits
+}
+
+/// Moves the part of `d` that zoneout passes straight to the step before into `d_kept`.
+fn split_off_kept(mut d: MatMut, d_kept: &mut MatMut, kept: Mat) {
+    vectorized!(|simd| for row in 0..kept.rows() {
+        let (d, d_kept, kept) = (d.row(row), d_kept.row(row), kept.row(row));
+        for_spans!(simd, d.len(), |span| {
+            let (all, kept) = (span.load(d), span.load(kept));
+            span.store(d_kept, all * kept);
+            span.store(d, all * (span.splat(1.0) - kept))
+        });
+    });
+}

@@ -1,0 +1,179 @@
+//! What a phase's forward equations can read and write. Through it they need no `unsafe`, and know
+//! nothing of threads, dropout or zoneout.
+
+use fearless_simd::Simd;
+
+use super::direction::Direction;
+use crate::cpu::memory::{Mat, SharedMat};
+use crate::cpu::simd::math::{flush, mix};
+use crate::cpu::simd::{Span, Vector, lanes};
+
+/// One task's area of each matrix.
+///
+/// Whoever makes one promises two things. The task alone may write to the area, in each matrix and in
+/// each slot but the operand's. And each matrix reaches over the rows and columns of `result`: in each
+/// slot for `slots`, in each gate for `sums`, and with a row for each gate for `bias`.
+#[derive(Clone, Copy)]
+pub(super) struct ForwardBlock<'a> {
+    pub direction: &'a Direction<'a>,
+    pub first_col: usize,
+    pub result: SharedMat<'a>,
+    pub slots: SharedMat<'a>,
+    /// The columns from one slot to the next.
+    pub units: usize,
+    pub slot_count: usize,
+    pub operand_slot: Option<usize>,
+    pub save: bool,
+    /// The product's sums: a whole vector of each of the `gates`, then the next units, and so on.
+    pub sums: SharedMat<'a>,
+    pub gates: usize,
+    pub bias: Option<Mat<'a>>,
+    pub hidden: Option<SharedMat<'a>>,
+    pub dropped: Option<SharedMat<'a>>,
+    pub cell: Option<SharedMat<'a>>,
+    pub kept_cell: Option<Mat<'a>>,
+}
+
+impl ForwardBlock<'_> {
+    #[inline(always)]
+    pub fn rows(&self) -> impl Iterator<Item = ForwardRow<'_>> {
+        (0..self.result.rows()).map(|row| ForwardRow { block: self, row })
+    }
+}
+
+/// One token's units, as far as the task has them. With `Reach::Row` it has them all.
+#[derive(Clone, Copy)]
+pub(super) struct ForwardRow<'a> {
+    block: &'a ForwardBlock<'a>,
+    row: usize,
+}
+
+impl<'a> ForwardRow<'a> {
+    #[inline(always)]
+    pub fn units(self) -> usize {
+        self.block.result.cols()
+    }
+
+    #[inline(always)]
+    pub fn at<S: Simd>(self, span: Span<S>) -> ForwardUnits<'a, S> {
+        assert!(span.start.is_multiple_of(lanes::<S>()) && span.start + span.len <= self.units());
+        ForwardUnits { block: self.block, row: self.row, span }
+    }
+}
+
+/// One vector of one token's units.
+#[derive(Clone, Copy)]
+pub(super) struct ForwardUnits<'a, S> {
+    block: &'a ForwardBlock<'a>,
+    row: usize,
+    span: Span<S>,
+}
+
+const SAME_WIDTH: &str = "a phase uses only parts of the state that are as wide as its result";
+
+impl<S: Simd> ForwardUnits<'_, S> {
+    /// A gate of the input's projection, or what an earlier phase has put in that slot.
+    #[inline(always)]
+    pub fn slot(self, slot: usize) -> Vector<S> {
+        assert!(slot < self.block.slot_count);
+        // SAFETY: the block has this slot.
+        #[expect(unsafe_code)]
+        unsafe {
+            self.block.slots.load(self.row, self.span.after(slot * self.block.units))
+        }
+    }
+
+    /// Leaves a value for a later phase, and for the backward pass.
+    #[inline(always)]
+    pub fn set_slot(self, slot: usize, value: Vector<S>) {
+        assert!(slot < self.block.slot_count && Some(slot) != self.block.operand_slot);
+        // SAFETY: the block has this slot, and no other task is multiplying it.
+        #[expect(unsafe_code)]
+        unsafe {
+            self.block.slots.store(self.row, self.span.after(slot * self.block.units), value)
+        }
+    }
+
+    /// Leaves a value for the backward pass, if there will be one.
+    #[inline(always)]
+    pub fn save(self, slot: usize, value: Vector<S>) {
+        if self.block.save {
+            self.set_slot(slot, value);
+        }
+    }
+
+    /// A gate of this phase's product, counted from its first, plus its bias.
+    #[inline(always)]
+    pub fn product(self, gate: usize) -> Vector<S> {
+        let ForwardBlock { sums, gates, bias, .. } = *self.block;
+        assert!(gate < gates);
+        let start = self.span.start * gates + gate * lanes::<S>();
+        // SAFETY: the block has this gate, and its sums are padded to whole vectors.
+        #[expect(unsafe_code)]
+        unsafe {
+            let sum = sums.load(self.row, Span { start, len: lanes::<S>(), ..self.span });
+            match bias {
+                Some(bias) => sum + bias.load(gate, self.span),
+                None => sum,
+            }
+        }
+    }
+
+    /// These units of a parameter of the kind `Vector`, from its element `offset`.
+    #[inline(always)]
+    #[cfg_attr(not(test), expect(dead_code, reason = "only the tests have such a cell"))]
+    pub fn parameter(self, number: usize, offset: usize) -> Vector<S> {
+        let values = self.block.direction.vector(number).expect("the cell declares it");
+        self.span.after(self.block.first_col + offset).load(values)
+    }
+
+    /// The hidden state from before this step.
+    #[inline(always)]
+    pub fn hidden(self) -> Vector<S> {
+        self.load(self.block.hidden)
+    }
+
+    /// The same after any state dropout, as a product should see it.
+    #[inline(always)]
+    pub fn dropped_hidden(self) -> Vector<S> {
+        self.load(self.block.dropped)
+    }
+
+    /// The cell state. Only the first phase may use it.
+    #[inline(always)]
+    pub fn cell(self) -> Vector<S> {
+        self.load(self.block.cell)
+    }
+
+    #[inline(always)]
+    pub fn set_cell(self, mut cell: Vector<S>) {
+        let simd = self.span.simd;
+        // SAFETY: both matrices reach over the block.
+        #[expect(unsafe_code)]
+        unsafe {
+            if let Some(kept) = self.block.kept_cell {
+                cell = mix(simd, kept.load(self.row, self.span), self.cell(), cell);
+            }
+            self.block.cell.expect(SAME_WIDTH).store(self.row, self.span, flush(simd, cell));
+        }
+    }
+
+    /// Gives the next phase its operand or, in the last phase, the step its output.
+    #[inline(always)]
+    pub fn set_result(self, result: Vector<S>) {
+        // SAFETY: the row and the span lie in the result.
+        #[expect(unsafe_code)]
+        unsafe {
+            self.block.result.store(self.row, self.span, flush(self.span.simd, result))
+        }
+    }
+
+    #[inline(always)]
+    fn load(self, part: Option<SharedMat>) -> Vector<S> {
+        // SAFETY: each part of the state reaches over the block.
+        #[expect(unsafe_code)]
+        unsafe {
+            part.expect(SAME_WIDTH).load(self.row, self.span)
+        }
+    }
+}

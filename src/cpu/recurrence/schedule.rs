@@ -1,0 +1,185 @@
+//! The division of a time loop among threads.
+
+use std::ops::Range;
+
+use super::steps::Steps;
+use crate::cell::{Declaration, Reach};
+use crate::cpu::setup::setup;
+use crate::cpu::threads::Threads;
+use crate::parts::part;
+
+/// Multiply-adds in a step that repay handing some of its columns to another thread.
+const PART_WORK: usize = 1 << 15;
+/// Multiply-adds in all that repay waking a thread.
+const THREAD_WORK: usize = 1 << 19;
+/// Rows that keep the register tile busy on weights from L2, and on weights from further away.
+const ROWS_FOR_CACHED: usize = 4;
+const ROWS_FOR_STREAMED: usize = 36;
+
+/// How a time loop is cut. There is one thread for each part of each group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cut {
+    /// Groups of sequences. They never wait for each other, but each reads all the weights.
+    pub groups: usize,
+    /// Parts of a group's columns. They wait for each other after every round.
+    pub parts: usize,
+}
+
+/// The sizes from which a [`Cut`] is chosen.
+pub struct Load {
+    pub steps: usize,
+    pub tokens: usize,
+    pub units: usize,
+    /// The count of recurrent weights, and so the multiply-adds for one token.
+    pub weights: usize,
+    /// What a step reads of them.
+    pub weight_bytes: usize,
+}
+
+impl Cut {
+    /// The cut that uses the most threads, and of those the one with the most groups that have rows
+    /// enough. A group needs many more rows if the weights do not fit in L2.
+    pub fn choose(threads: usize, load: &Load) -> Self {
+        let threads = threads.min(load.tokens.saturating_mul(load.weights) / THREAD_WORK);
+        if threads <= 1 {
+            return Self { groups: 1, parts: 1 };
+        }
+        let rows = load.tokens / load.steps;
+        let is_cached = load.weight_bytes <= setup().l2_bytes / 10 * 7;
+        let rows_needed = if is_cached { ROWS_FOR_CACHED } else { ROWS_FOR_STREAMED };
+        let with_groups = |groups: usize| {
+            let work = (rows / groups).saturating_mul(load.weights);
+            let useful = (load.units / setup().panel_width).min(work / PART_WORK);
+            Self { groups, parts: (threads / groups).min(useful).max(1) }
+        };
+        let merit = |cut: &Self| {
+            let well_fed_groups = if rows >= cut.groups * rows_needed { cut.groups } else { 0 };
+            (cut.groups * cut.parts, well_fed_groups)
+        };
+        // Of equals `max_by_key` takes the last, which here has the fewest groups.
+        let most_groups = threads.min(rows / ROWS_FOR_CACHED).max(1);
+        (1..=most_groups).rev().map(with_groups).max_by_key(merit).expect("there is one group")
+    }
+
+    /// Calls `run(round, task)` so that each of `rounds` covers every sequence and column once, and a
+    /// sequence's rounds follow each other. The groups have about equal counts of tokens in `range`.
+    pub fn run(
+        self,
+        threads: Threads,
+        (steps, range): (Steps, Range<usize>),
+        rounds: usize,
+        run: &(dyn Fn(usize, &Task) + Sync),
+    ) {
+        let sizes = || range.clone().map(|step| steps.rows(step).len());
+        let (tokens, widest) = (sizes().sum::<usize>(), sizes().max().unwrap_or(0));
+        let tokens_before = |sequence: usize| sizes().map(|size| size.min(sequence)).sum::<usize>();
+        let first_sequence = |group: usize| {
+            if group == self.groups {
+                return widest;
+            }
+            let is_far_enough =
+                |&first: &usize| tokens_before(first) * self.groups >= tokens * group;
+            (0..widest).find(is_far_enough).unwrap_or(widest)
+        };
+        let within_group = threads.at_most(self.parts);
+        threads.for_each(self.groups, &|group| {
+            let sequences = first_sequence(group)..first_sequence(group + 1);
+            within_group.for_rounds(rounds, &|round, part| {
+                run(
+                    round,
+                    &Task { sequences: sequences.clone(), part, parts: within_group.count() },
+                )
+            })
+        });
+    }
+}
+
+/// One thread's place in a [`Cut`].
+pub struct Task {
+    sequences: Range<usize>,
+    part: usize,
+    parts: usize,
+}
+
+/// What one task owns in one step. No other task of that round has an element of it.
+#[derive(Clone)]
+pub struct Area {
+    pub step: usize,
+    /// The rows of a state.
+    pub sequences: Range<usize>,
+    /// The rows of those sequences' tokens.
+    pub tokens: Range<usize>,
+    pub cols: Range<usize>,
+}
+
+impl Task {
+    /// This task's area in a matrix of `width` columns, unless it is empty. With [`Reach::Unit`] the
+    /// group's tasks divide the columns, at multiples of `grain`, and otherwise the rows.
+    pub fn area(
+        &self,
+        (steps, step): (Steps, usize),
+        reach: Reach,
+        width: usize,
+        grain: usize,
+    ) -> Option<Area> {
+        let rows = steps.rows(step);
+        let live = self.sequences.start.min(rows.len())..self.sequences.end.min(rows.len());
+        let (sequences, cols) = match reach {
+            Reach::Unit => (live, part(width, grain, self.parts, self.part)),
+            Reach::Row => {
+                let own = part(live.len(), 1, self.parts, self.part);
+                (live.start + own.start..live.start + own.end, 0..width)
+            }
+        };
+        let tokens = rows.start + sequences.start..rows.start + sequences.end;
+        let is_empty = sequences.is_empty() || cols.is_empty();
+        (!is_empty).then_some(Area { step, sequences, tokens, cols })
+    }
+}
+
+/// What the tasks do in one round, for one phase.
+#[derive(Clone, Copy)]
+pub struct Round {
+    pub phase: usize,
+    /// Whether they do the product that feeds the phase's work.
+    pub product: bool,
+    pub work: bool,
+}
+
+/// The rounds of one step, for these phases in this order. Work that reaches across a row must wait
+/// until every task's columns of the product are there, so it has a round of its own.
+pub fn rounds(
+    cell: &Declaration,
+    phases: impl Iterator<Item = usize> + Clone,
+) -> impl Iterator<Item = Round> + Clone {
+    phases.flat_map(|phase| {
+        let is_fused = cell.phases[phase].reach == Reach::Unit;
+        let first = Round { phase, product: true, work: is_fused };
+        let second = (!is_fused).then_some(Round { phase, product: false, work: true });
+        std::iter::once(first).chain(second)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn busy_threads(threads: usize, units: usize, rows: usize) -> usize {
+        let weights = 4 * units * units;
+        let load =
+            Load { steps: 100, tokens: 100 * rows, units, weights, weight_bytes: 4 * weights };
+        let cut = Cut::choose(threads, &load);
+        cut.groups * cut.parts
+    }
+
+    #[test]
+    fn a_batch_has_work_for_many_threads_and_one_small_stream_for_one() {
+        for threads in [2, 16, 32, 64] {
+            for (units, rows) in [(256, 64), (512, 32), (1024, 20)] {
+                let busy = busy_threads(threads, units, rows);
+                assert_eq!(busy, threads, "{units} units, {rows} rows");
+            }
+            assert_eq!(busy_threads(threads, 32, 1), 1);
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! What the kernels know of this CPU, found once, and the dispatch on its instruction set.
+
+use std::sync::LazyLock;
+
+#[cfg(target_arch = "x86_64")]
+use super::simd::Avx512Registers;
+use super::simd::{Isa, Registers, lanes_of};
+use crate::{Error, Result};
+
+/// The environment variable that names an instruction set to use in place of the fastest.
+const FORCE_ISA: &str = "PACKRNN_ISA";
+/// Set to 1, it gives bf16's rounding on a CPU without the instructions, more slowly than f32.
+const EMULATE_BF16: &str = "PACKRNN_EMULATE_BF16";
+
+/// Compiles `$body` once per instruction set and runs the active one, with `$simd` as its token.
+/// Only what is inlined into the body gets the instructions, hence the many `#[inline(always)]`.
+macro_rules! vectorized {
+    (|$simd:ident| $body:expr) => {
+        with_simd!($crate::cpu::setup::setup().isa, |$simd| {
+            fearless_simd::Simd::vectorize(
+                $simd,
+                #[inline(always)]
+                || $body,
+            )
+        })
+    };
+}
+
+pub struct Setup {
+    pub isa: Isa,
+    /// The floats in a vector.
+    pub lanes: usize,
+    /// The columns in a panel of a matrix product.
+    pub panel_width: usize,
+    /// The size of one core's L2 cache.
+    pub l2_bytes: usize,
+    /// The token for bf16 products, if `isa` is AVX-512 and the CPU has that extension.
+    #[cfg(target_arch = "x86_64")]
+    pub bf16: Option<Avx512Registers<true>>,
+}
+
+#[inline]
+pub fn setup() -> &'static Setup {
+    static SETUP: LazyLock<Setup> = LazyLock::new(Setup::detect);
+    &SETUP
+}
+
+impl Setup {
+    fn detect() -> Self {
+        let isa = requested_isa().unwrap_or_else(|_| Isa::available()[0]);
+        Self {
+            isa,
+            lanes: with_simd!(isa, |simd| lanes_of(simd)),
+            panel_width: with_registers!(isa, |registers| registers.panel_width()),
+            l2_bytes: reported_l2_bytes().unwrap_or(1 << 20),
+            #[cfg(target_arch = "x86_64")]
+            bf16: match isa {
+                Isa::Avx512(..) | Isa::Avx512F(..) => Avx512Registers::detect(),
+                _ => None,
+            },
+        }
+    }
+}
+
+/// The instruction set that the kernels use: `avx512`, `avx512f`, `avx2`, `neon` or `portable`.
+///
+/// It is the fastest that the CPU has, unless the environment variable `PACKRNN_ISA` names another.
+///
+/// # Errors
+/// If the variable names a set that this CPU lacks. The kernels then use the fastest.
+pub fn instruction_set() -> Result<&'static str> {
+    requested_isa()?;
+    Ok(setup().isa.name())
+}
+
+/// Why this CPU cannot multiply in bf16, and what to do about it. `None` if it can.
+pub fn lacks_bf16() -> Result<Option<String>> {
+    #[cfg(target_arch = "x86_64")]
+    if setup().bf16.is_some() {
+        return Ok(None);
+    }
+    if std::env::var_os(EMULATE_BF16).is_some_and(|value| value == "1") {
+        return Ok(None);
+    }
+    Ok(Some(format!(
+        "bf16 needs AVX-512 with its bf16 extension, which this CPU's `{}` kernels lack; \
+         use f32, or set {EMULATE_BF16}=1 for the same rounding at less than f32's speed",
+        instruction_set()?
+    )))
+}
+
+fn requested_isa() -> Result<Isa> {
+    let available = Isa::available();
+    let Some(name) = std::env::var_os(FORCE_ISA).filter(|name| !name.is_empty()) else {
+        return Ok(available[0]);
+    };
+    available.iter().copied().find(|isa| name == isa.name()).ok_or_else(|| {
+        let names: Vec<_> = available.iter().map(|isa| isa.name()).collect();
+        let expected = format!("one that this CPU has ({})", names.join(", "));
+        Error::invalid(FORCE_ISA, expected, name.display())
+    })
+}
+
+#[cfg(target_arch = "x86_64")]
+fn reported_l2_bytes() -> Option<usize> {
+    // SAFETY: every x86-64 CPU has the instruction, and this leaf of it.
+    #[allow(unsafe_code, unused_unsafe, reason = "newer compilers know that it is safe")]
+    let kib = unsafe { std::arch::x86_64::__cpuid(0x8000_0006) }.ecx >> 16;
+    (kib > 0).then_some(kib as usize * 1024)
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn reported_l2_bytes() -> Option<usize> {
+    None
+}

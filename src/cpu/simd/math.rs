@@ -1,0 +1,109 @@
+//! Exponentials and activations on vectors. Each lets NaN through.
+
+use fearless_simd::prelude::*;
+
+use super::vector::Vector;
+
+/// Adding 1.5 * 2^23 rounds a float to an integer, and leaves that integer in the low bits.
+const ROUNDER: f32 = 12_582_912.0;
+/// ln 2 in two parts. The first is 355/512, so its product with a small integer is exact.
+const LN_2_HIGH: f32 = 355.0 / 512.0;
+const LN_2_LOW: f32 = (std::f64::consts::LN_2 - 355.0 / 512.0) as f32;
+/// Beyond this, tanh is within 3e-7 of 1.
+const SATURATED: f32 = 7.9;
+/// Up to there, `tanh(x) / x` is the ratio of these polynomials in `x²`, highest power first. They
+/// are a minimax fit by Lawson's reweighting, with a relative error of 6e-9 before rounding.
+const TANH_NUMERATOR: [f32; 5] =
+    [1.548_963_6e-8, 2.206_694_4e-5, 3.581_643_3e-3, 0.134_528_59, 1.0];
+const TANH_DENOMINATOR: [f32; 5] = [8.623_719_6e-7, 3.427_984_5e-4, 2.620_234e-2, 0.467_861_9, 1.0];
+/// Smaller values are flushed, so that their products with weights are not subnormal either.
+const NEGLIGIBLE: f32 = 1e-30;
+
+#[inline(always)]
+fn constant<S: Simd>(simd: S, value: f32) -> Vector<S> {
+    Vector::<S>::splat(simd, value)
+}
+
+#[inline(always)]
+fn polynomial<S: Simd, const N: usize>(simd: S, x: Vector<S>, coefficients: [f32; N]) -> Vector<S> {
+    let mut sum = constant(simd, coefficients[0]);
+    for &coefficient in &coefficients[1..] {
+        sum = sum.mul_add(x, coefficient);
+    }
+    sum
+}
+
+/// `e^x` for `x` from -86 to 88.
+#[inline(always)]
+fn exp_within_range<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
+    // x = n ln 2 + r, and with |r| <= 0.35 Taylor's series for e^r - 1 leaves out less than 1e-8.
+    let shifted = x.mul_add(std::f32::consts::LOG2_E, ROUNDER);
+    let n = shifted - ROUNDER;
+    let r = n.mul_add(-LN_2_LOW, n.mul_add(-LN_2_HIGH, x));
+    let taylor = [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0];
+    let scale = Vector::<S>::from_bits((shifted.to_bits() + 127) << 23);
+    scale.mul_add(polynomial(simd, r, taylor) * r, scale)
+}
+
+/// `e^x`, where results below 1e-37 are zero.
+#[inline(always)]
+pub fn exp<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
+    let y = x.simd_gt(88.0).select(constant(simd, f32::INFINITY), exp_within_range(simd, x));
+    x.simd_lt(-86.0).select(constant(simd, 0.0), y)
+}
+
+/// `e^x` for `x <= 0`, where results that are about [`NEGLIGIBLE`] or less are zero.
+#[inline(always)]
+pub fn exp_of_negative<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
+    x.simd_lt(-69.0).select(constant(simd, 0.0), exp_within_range(simd, x))
+}
+
+#[inline(always)]
+pub fn tanh<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
+    // The small term keeps the square of a small number from being subnormal.
+    let square = x.mul_add(x, NEGLIGIBLE);
+    let y =
+        x * polynomial(simd, square, TANH_NUMERATOR) / polynomial(simd, square, TANH_DENOMINATOR);
+    square.simd_gt(SATURATED * SATURATED).select(constant(simd, 1.0).copysign(x), y)
+}
+
+/// The logistic function, accurate in relative terms far into its lower tail.
+#[inline(always)]
+pub fn sigmoid<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
+    constant(simd, 1.0) / (exp(simd, -x) + 1.0)
+}
+
+/// The logistic function for gates. It closes to exactly 0, so products of gates are never subnormal.
+#[inline(always)]
+pub fn gate<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
+    tanh(simd, x * 0.5).mul_add(0.5, 0.5)
+}
+
+#[inline(always)]
+pub fn relu<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
+    x.simd_lt(0.0).select(constant(simd, 0.0), x)
+}
+
+/// `kept * old + (1 - kept) * new`.
+#[inline(always)]
+pub fn mix<S: Simd>(simd: S, kept: Vector<S>, old: Vector<S>, new: Vector<S>) -> Vector<S> {
+    kept.mul_add(old, (constant(simd, 1.0) - kept) * new)
+}
+
+/// Zero in place of a vanishing value, before it turns subnormal and slows the arithmetic.
+#[inline(always)]
+pub fn flush<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
+    x.abs().simd_lt(NEGLIGIBLE).select(constant(simd, 0.0), x)
+}
+
+/// The derivative of [`gate`], from its value.
+#[inline(always)]
+pub fn gate_slope<S: Simd>(_: S, y: Vector<S>) -> Vector<S> {
+    (-y).mul_add(y, y)
+}
+
+/// The derivative of [`tanh`], from its value.
+#[inline(always)]
+pub fn tanh_slope<S: Simd>(_: S, y: Vector<S>) -> Vector<S> {
+    (-y).mul_add(y, 1.0)
+}

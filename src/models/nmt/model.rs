@@ -1,0 +1,302 @@
+//! The translator's layers, and its forward pass.
+
+use std::path::Path;
+
+use ndarray::Array1;
+use serde::{Deserialize, Serialize};
+
+use crate::autograd::{Attended, Memory, Score};
+use crate::embedding::EmbeddingConfig;
+use crate::error::{check_probability, check_size, ensure};
+use crate::models::common::redraw;
+use crate::models::stored::{Stored, check_matrix};
+use crate::rnn::RnnConfig;
+use crate::text::Vocabulary;
+use crate::{
+    Attention, Cell, CrossEntropy, Embedding, Linear, Module, PackedSequence, Result, Rng, Rnn,
+    State, Tape, Tensor, Var, Weights,
+};
+
+pub(super) type Sentences = PackedSequence<Array1<u32>>;
+
+/// A translator's sizes and dropout.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct NmtConfig {
+    /// The kind of recurrent layer.
+    pub cell: Cell,
+    /// The width of both embeddings.
+    pub embedding_size: usize,
+    /// The width of the decoder, an even number. Each direction of the encoder has half of it.
+    pub hidden_size: usize,
+    /// The layers of the encoder, and of the decoder.
+    pub num_layers: usize,
+    /// The kind of attention.
+    pub attention: Score,
+    /// Dropout on the embeddings, between layers, and on the decoder's attentional output.
+    pub dropout: f32,
+    /// Masked dropout of whole words, on both sides.
+    pub word_dropout: f32,
+    /// Every weight starts evenly within ± this. Without it, each layer starts as in PyTorch.
+    pub init_range: Option<f32>,
+}
+
+/// One LSTM layer of 512 on embeddings of 256, general attention, and dropout 0.3.
+impl Default for NmtConfig {
+    fn default() -> Self {
+        Self {
+            cell: Cell::Lstm,
+            embedding_size: 256,
+            hidden_size: 512,
+            num_layers: 1,
+            attention: Score::General,
+            dropout: 0.3,
+            word_dropout: 0.0,
+            init_range: Some(0.1),
+        }
+    }
+}
+
+impl NmtConfig {
+    fn embedding(&self, side: &Vocabulary) -> EmbeddingConfig {
+        Embedding::builder(side.size(), self.embedding_size).dropout(self.word_dropout)
+    }
+
+    /// The encoder and the decoder.
+    fn networks(&self) -> Result<[RnnConfig; 2]> {
+        let &Self { cell, embedding_size, hidden_size, .. } = self;
+        ensure(hidden_size.is_multiple_of(2), "hidden_size", "an even number", hidden_size)?;
+        check_probability("dropout", self.dropout)?;
+        let encoder = Rnn::builder(cell, embedding_size, hidden_size / 2).bidirectional(true);
+        let decoder = Rnn::builder(cell, embedding_size.saturating_add(hidden_size), hidden_size);
+        Ok([encoder, decoder].map(|rnn| rnn.num_layers(self.num_layers).dropout(self.dropout)))
+    }
+}
+
+/// A bidirectional encoder, and a decoder that attends to it and is fed its own last output.
+///
+/// Its parameters are under `source`, `target`, `encoder`, `decoder`, `attention`, `combine` and `output`.
+///
+/// ```no_run
+/// use packrnn::models::{TranslateOptions, Translator};
+///
+/// let model = Translator::load("nmt-model")?;
+/// let translations = model.translate(&["zwei hundert"], &TranslateOptions::default())?;
+/// println!("{}", translations[0][0].text);
+/// # Ok::<(), packrnn::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Translator {
+    config: NmtConfig,
+    source_vocabulary: Vocabulary,
+    target_vocabulary: Vocabulary,
+    source: Embedding,
+    pub(super) target: Embedding,
+    encoder: Rnn,
+    decoder: Rnn,
+    attention: Attention,
+    combine: Linear,
+    pub(super) output: Linear,
+}
+
+crate::impl_module!(Translator { source, target, encoder, decoder, attention, combine, output });
+
+/// The decoder between two steps, with one row for each live sentence or hypothesis.
+pub(super) struct Decoding {
+    memory: Memory,
+    state: State<Var>,
+    pub(super) feed: Var,
+}
+
+impl Decoding {
+    pub(super) fn select(&self, tape: &Tape, rows: &[usize]) -> Result<Self> {
+        let state = self.state.try_map(|part| tape.select_rows(part, rows))?;
+        Ok(Self {
+            memory: self.memory.select(rows)?,
+            state,
+            feed: tape.select_rows(&self.feed, rows)?,
+        })
+    }
+}
+
+impl Translator {
+    /// An untrained model.
+    ///
+    /// # Errors
+    /// If a size is zero, odd or too large, or a probability is out of range.
+    pub fn new(
+        config: NmtConfig,
+        source: &Vocabulary,
+        target: &Vocabulary,
+        rng: &mut Rng,
+    ) -> Result<Self> {
+        let [encoder, decoder] = config.networks()?;
+        let hidden = config.hidden_size;
+        let range = config.init_range;
+        check_size(
+            "the embeddings and the output layer",
+            &[source.size().max(target.size()), config.embedding_size.max(hidden)],
+        )?;
+        let mut model = Self {
+            decoder: decoder.build(rng)?,
+            encoder: encoder.build(rng)?,
+            source: config.embedding(source).build(rng)?,
+            target: config.embedding(target).build(rng)?,
+            attention: Attention::new(config.attention, hidden, hidden, rng)?,
+            combine: Linear::new(2 * hidden, hidden, rng)?.without_bias(),
+            output: Linear::new(hidden, target.size(), rng)?,
+            source_vocabulary: source.clone(),
+            target_vocabulary: target.clone(),
+            config,
+        };
+        if let Some(range) = range {
+            redraw(&mut model, range, rng)?;
+        }
+        Ok(model)
+    }
+
+    /// Opens a model folder.
+    ///
+    /// # Errors
+    /// If a file is missing or broken, or the folder holds a language model.
+    pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
+        Self::read_folder(folder.as_ref())
+    }
+
+    /// Writes a model folder, with no state for resuming.
+    ///
+    /// # Errors
+    /// If the folder holds a model already, or a run is using it.
+    pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
+        self.write_folder(folder.as_ref())
+    }
+
+    /// The sizes and dropout.
+    pub fn config(&self) -> &NmtConfig {
+        &self.config
+    }
+
+    /// The source's tokens.
+    pub fn source_vocabulary(&self) -> &Vocabulary {
+        &self.source_vocabulary
+    }
+
+    /// The target's tokens.
+    pub fn target_vocabulary(&self) -> &Vocabulary {
+        &self.target_vocabulary
+    }
+
+    /// The source's embedding, to fill with [word vectors](crate::text::WordVectors) or to freeze.
+    pub fn source_embedding_mut(&mut self) -> &mut Embedding {
+        &mut self.source
+    }
+
+    /// The target's embedding, to fill with [word vectors](crate::text::WordVectors) or to freeze.
+    pub fn target_embedding_mut(&mut self) -> &mut Embedding {
+        &mut self.target
+    }
+
+    fn embed(
+        &self,
+        tape: &Tape,
+        embedding: &Embedding,
+        ids: &Sentences,
+    ) -> Result<PackedSequence<Var>> {
+        let embedded = tape.embed(embedding, ids)?;
+        tape.dropout(&embedded, self.config.dropout)
+    }
+
+    pub(super) fn encode(&self, tape: &Tape, sources: &Sentences) -> Result<Decoding> {
+        let embedded = self.embed(tape, &self.source, sources)?;
+        let encoded = tape.rnn(&self.encoder, &embedded, None)?;
+        let feed = Tensor::zeros(&[sources.lengths().len(), self.config.hidden_size])?.into();
+        Ok(Decoding {
+            memory: tape.memory(&self.attention, encoded.output())?,
+            state: encoded.state().clone(),
+            feed,
+        })
+    }
+
+    /// Moves the decoder on by one embedded token. Its new `feed` predicts the next.
+    pub(super) fn step(
+        &self,
+        tape: &Tape,
+        decoding: &mut Decoding,
+        embedded: &Var,
+    ) -> Result<Attended> {
+        let input = tape.concatenate([embedded, &decoding.feed], 1)?;
+        let stepped = tape.rnn_step(&self.decoder, &input, Some(&decoding.state))?;
+        let attended = tape.attend(&self.attention, &decoding.memory, stepped.output())?;
+        let both = tape.concatenate([attended.context(), stepped.output()], 1)?;
+        let combined = tape.linear(&self.combine, &both)?;
+        let combined = tape.tanh(&combined)?;
+        decoding.state = stepped.state().clone();
+        decoding.feed = tape.dropout(&combined, self.config.dropout)?;
+        Ok(attended)
+    }
+
+    /// The cross-entropy of `targets`, which start and end with `<eos>`.
+    pub(super) fn loss(
+        &self,
+        tape: &Tape,
+        sources: &Sentences,
+        targets: &Sentences,
+        options: CrossEntropy,
+    ) -> Result<Var> {
+        if targets.lengths().is_empty() {
+            return Ok(Tensor::from(0.0).into());
+        }
+        let (inputs, expected) = (targets.trim(0, 1)?, targets.trim(1, 0)?);
+        // In the targets' order, those that end first are the last rows.
+        let mut decoding = self.encode(tape, sources)?.select(tape, inputs.sorted_indices())?;
+        let (embedded, mut feeds) = (self.embed(tape, &self.target, &inputs)?, Vec::new());
+        for (step, &live) in inputs.batch_sizes().iter().enumerate() {
+            if live < decoding.feed.shape()[0] {
+                decoding = decoding.select(tape, &(0..live).collect::<Vec<_>>())?;
+            }
+            let token = tape.time_step(&embedded, step)?;
+            self.step(tape, &mut decoding, &token)?;
+            feeds.push(decoding.feed.clone());
+        }
+        let feeds = tape.pack_steps(&feeds, inputs.arrangement())?;
+        tape.linear_cross_entropy(&self.output, &feeds, &expected, options)
+    }
+}
+
+impl Stored for Translator {
+    const KIND: &str = "translator";
+    const VOCABULARIES: &[&str] = &["source-vocabulary.json", "target-vocabulary.json"];
+    type Config = NmtConfig;
+
+    fn parts(&self) -> (&NmtConfig, Vec<&Vocabulary>) {
+        (&self.config, vec![&self.source_vocabulary, &self.target_vocabulary])
+    }
+
+    fn assemble(config: NmtConfig, vocabularies: &[Vocabulary], weights: &Weights) -> Result<Self> {
+        let [encoder, decoder] = config.networks()?;
+        let hidden = config.hidden_size;
+        let embedding = |name: &str, side: &Vocabulary| {
+            let shape = [side.size(), config.embedding_size];
+            check_matrix(weights, name, shape)?;
+            config.embedding(side).build_from(Tensor::zeros(&shape)?)
+        };
+        let linear = |name: &str, shape| {
+            check_matrix(weights, &format!("{name}.weight"), shape)?;
+            Linear::from_weights(&weights.under(name))
+        };
+        let mut model = Self {
+            source: embedding("source.weight", &vocabularies[0])?,
+            target: embedding("target.weight", &vocabularies[1])?,
+            combine: linear("combine", [hidden, hidden.saturating_mul(2)])?,
+            output: linear("output", [vocabularies[1].size(), hidden])?,
+            encoder: encoder.build_from(&weights.under("encoder"))?,
+            decoder: decoder.build_from(&weights.under("decoder"))?,
+            attention: Attention::new(config.attention, hidden, hidden, &mut Rng::new(0))?,
+            source_vocabulary: vocabularies[0].clone(),
+            target_vocabulary: vocabularies[1].clone(),
+            config,
+        };
+        model.load_weights(weights).map(|()| model)
+    }
+}

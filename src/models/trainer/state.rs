@@ -1,0 +1,37 @@
+//! What the trainer keeps while it runs.
+
+use std::time::Instant;
+
+use serde_json::Value;
+
+use super::{Recipe, Run, Task};
+use crate::train::WeightAverage;
+use crate::train::schema::Position;
+use crate::{Error, Optimizer, Result, Rng, Weights};
+
+pub(super) struct Trainer<'a, 'r, T: Task> {
+    pub model: &'a mut T::Model,
+    pub task: T,
+    pub recipe: &'a Recipe,
+    pub run: &'a mut Run<'r>,
+    pub optimizer: Optimizer,
+    pub settings: Value,
+    pub average: WeightAverage,
+    /// The weights that validated best, if they are to be kept.
+    pub best: Weights,
+    pub at: Position,
+    pub last_save: Instant,
+}
+
+/// A generator for one purpose at one point of a run. With these no generator needs saving.
+pub(super) fn generator(seed: u64, path: &[usize]) -> Rng {
+    path.iter().fold(Rng::new(seed), |mut rng, &number| Rng::new(rng.bits() ^ number as u64))
+}
+
+pub(super) fn check_finite(
+    finite: bool,
+    step: usize,
+    quantity: impl std::fmt::Display,
+) -> Result<()> {
+    if finite { Ok(()) } else { Err(Error::Diverged { step, quantity: quantity.to_string() }) }
+}

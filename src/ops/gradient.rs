@@ -1,0 +1,106 @@
+//! The gradient of one parameter, whole or by row.
+
+use super::elementwise::{binary, unary};
+use super::rows::{add_to_rows, gather};
+use crate::indices::{Indices, NO_ROW};
+use crate::primitives::{Binary, Unary};
+use crate::{Result, Tensor};
+
+/// The gradient of a table, for just the rows that were used.
+#[derive(Clone, Debug)]
+pub struct RowGradient {
+    rows: Indices,
+    values: Tensor,
+}
+
+impl RowGradient {
+    pub(crate) fn new(rows: Indices, values: Tensor) -> Self {
+        Self { rows, values }
+    }
+
+    /// The rows' numbers, rising.
+    pub fn rows(&self) -> &[usize] {
+        &self.rows
+    }
+
+    /// `[rows, ..]`.
+    pub fn values(&self) -> &Tensor {
+        &self.values
+    }
+
+    pub(crate) fn add_to(&self, table: &mut Tensor) -> Result<()> {
+        add_to_rows(table, &self.rows, &self.values)
+    }
+
+    pub(crate) fn to_dense(&self, shape: &[usize]) -> Result<Tensor> {
+        let mut table = Tensor::zeros(shape)?;
+        self.add_to(&mut table)?;
+        Ok(table)
+    }
+
+    /// The values for `rows`, with zeros for those that this gradient lacks.
+    pub(crate) fn values_for(&self, rows: &[usize]) -> Result<Tensor> {
+        gather(&self.values, &places_in(&self.rows, rows), 0.0)
+    }
+
+    fn plus(&self, other: &Self) -> Result<Self> {
+        let mut rows = [self.rows(), other.rows()].concat();
+        rows.sort();
+        rows.dedup();
+        let mut values = self.values_for(&rows)?;
+        add_to_rows(&mut values, &places_in(&rows, &other.rows), &other.values)?;
+        Ok(Self { rows: rows.into(), values })
+    }
+}
+
+/// Where each of `wanted` lies in `sorted`, or [`NO_ROW`].
+fn places_in(sorted: &[usize], wanted: &[usize]) -> Indices {
+    wanted.iter().map(|row| sorted.binary_search(row).unwrap_or(NO_ROW)).collect()
+}
+
+#[derive(Clone, Debug)]
+pub enum Gradient {
+    Dense(Tensor),
+    Rows(RowGradient),
+}
+
+impl Gradient {
+    /// The elements that are stored. All others are zero.
+    pub fn stored(&self) -> &Tensor {
+        match self {
+            Self::Dense(values) | Self::Rows(RowGradient { values, .. }) => values,
+        }
+    }
+
+    pub fn into_dense(self, shape: &[usize]) -> Result<Tensor> {
+        match self {
+            Self::Dense(values) => Ok(values),
+            Self::Rows(rows) => rows.to_dense(shape),
+        }
+    }
+
+    pub fn scaled(&self, factor: f32) -> Result<Self> {
+        if factor == 1.0 {
+            return Ok(self.clone());
+        }
+        let values = unary(Unary::Scale(factor), self.stored())?;
+        Ok(match self {
+            Self::Dense(_) => Self::Dense(values),
+            Self::Rows(own) => Self::Rows(RowGradient::new(own.rows.clone(), values)),
+        })
+    }
+
+    /// This gradient, added to any `earlier` one.
+    pub fn added_to(self, earlier: Option<Self>) -> Result<Self> {
+        let Some(earlier) = earlier else { return Ok(self) };
+        Ok(match (earlier, self) {
+            (Self::Dense(a), Self::Dense(b)) => Self::Dense(binary(Binary::Add, a, &b)?),
+            (Self::Rows(a), Self::Rows(b)) => Self::Rows(a.plus(&b)?),
+            (Self::Dense(mut table), Self::Rows(rows))
+            | (Self::Rows(rows), Self::Dense(mut table)) => {
+                rows.add_to(&mut table)?;
+                Self::Dense(table)
+            }
+        })
+    }
+}

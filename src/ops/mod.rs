@@ -1,0 +1,45 @@
+//! The seam: every piece of arithmetic that the layers, the tape and the optimisers need.
+//!
+//! Each function takes tensors and a description of the work, chooses a backend, and calls it.
+//! Nothing above this module imports a backend. Callers have checked their shapes.
+//!
+//! Only the [`recurrence`] has a GPU backend. Everything else runs on the CPU, and fetches an
+//! operand from the GPU if that is where it lies.
+
+mod attention;
+mod broadcast;
+mod copy;
+mod cross_entropy;
+mod dropout;
+mod elementwise;
+mod gradient;
+mod gradient_sum;
+mod host;
+mod norms;
+mod products;
+pub mod recurrence;
+mod rows;
+mod segments;
+mod softmax;
+mod sums;
+mod top_k;
+mod update;
+mod weight;
+
+pub use attention::{ChosenRows, add_weighted_rows, row_dots};
+pub use broadcast::{broadcast_shape, expand, sum_to};
+pub use copy::{add_to_slice, concatenate, filled, slice, swap_axes};
+pub use cross_entropy::{cross_entropy, cross_entropy_backward, linear_cross_entropy};
+pub use dropout::{dropout, dropout_by_row, dropped_marks};
+pub use elementwise::{binary, unary};
+pub use gradient::{Gradient, RowGradient};
+pub use gradient_sum::GradientSum;
+pub use norms::{orthonormal_rows, shrink_factors};
+pub use products::{Affine, AffineSums, batched_product};
+pub use rows::{gather, gather_scaled, scale_rows};
+pub use segments::{Reduced, Winners, largest_of_segments, reduce, segment_totals, weighted_sums};
+pub use softmax::{log_softmax, softmax};
+pub use sums::{all_finite, spread_total, sum_of_squares, total};
+pub use top_k::top_k;
+pub use update::update;
+pub use weight::Weight;

@@ -1,0 +1,21 @@
+//! The lengths of rows.
+
+use crate::cpu::kernels::norms as cpu;
+use crate::cpu::threads::Threads;
+use crate::indices::Indices;
+use crate::primitives::NormLimit;
+use crate::{Result, Tensor};
+
+/// For each of these rows of `table`, the factor that brings it within the limit.
+pub fn shrink_factors(table: &Tensor, rows: &Indices, limit: NormLimit) -> Result<Tensor> {
+    let mut factors = Tensor::stale(&[rows.len()])?;
+    cpu::shrink_factors(Threads::all(), factors.values_mut()?, table.matrix(1)?, rows, limit);
+    Ok(factors)
+}
+
+/// The rows of a matrix, each made orthogonal to those before it and scaled to length 1.
+pub fn orthonormal_rows(mut x: Tensor) -> Result<Tensor> {
+    let cols = x.shape()[1];
+    cpu::orthonormalize(x.values_mut()?, cols);
+    Ok(x)
+}

@@ -1,0 +1,54 @@
+//! A pass, handed to the backend that its placement names.
+
+use super::call::{Call, InputGradients, LayerState, OutputGradients, Outputs};
+use super::on_cpu::{self, CpuRecord};
+#[cfg(feature = "cuda-unpinned")]
+use super::on_gpu::{self, GpuRecord};
+use crate::device::Placement;
+use crate::layer_shape::PerParameter;
+use crate::ops::GradientSum;
+use crate::{Result, Tensor};
+
+/// What a training pass keeps for the backward pass.
+pub enum Record {
+    Cpu(Box<CpuRecord>),
+    #[cfg(feature = "cuda-unpinned")]
+    Gpu(Box<GpuRecord>),
+}
+
+/// Runs the layers on `input`, from each one's `initial` state. With `save` there is a record.
+pub fn forward(
+    placement: &Placement,
+    call: Call,
+    input: Tensor,
+    initial: &[LayerState],
+    save: bool,
+) -> Result<(Outputs, Option<Record>)> {
+    match placement {
+        Placement::Cpu => {
+            let (outputs, record) = on_cpu::forward(call, input, &initial[0], save)?;
+            Ok((outputs, record.map(Box::new).map(Record::Cpu)))
+        }
+        #[cfg(feature = "cuda-unpinned")]
+        Placement::Gpu(gpu, precision) => {
+            let (outputs, record) = on_gpu::forward(gpu, *precision, call, &input, initial, save)?;
+            Ok((outputs, record.map(Box::new).map(Record::Gpu)))
+        }
+    }
+}
+
+impl Record {
+    /// Adds the parameters' gradients to `sums`, which are in the order of the call's weights.
+    pub fn backward(
+        self,
+        d: OutputGradients,
+        wants_input: bool,
+        sums: &mut [PerParameter<GradientSum>],
+    ) -> Result<InputGradients> {
+        match self {
+            Self::Cpu(record) => record.backward(d, wants_input, sums),
+            #[cfg(feature = "cuda-unpinned")]
+            Self::Gpu(record) => record.backward(d, sums),
+        }
+    }
+}

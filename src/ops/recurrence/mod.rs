@@ -1,0 +1,15 @@
+//! Recurrent layers, over a whole pack or by single steps.
+//!
+//! N counts tokens, B sequences, D directions and H hidden units, and P is the width of one
+//! direction's output. States are in the caller's order of sequences, with the directions side by side.
+
+mod call;
+mod dispatch;
+mod on_cpu;
+#[cfg(feature = "cuda-unpinned")]
+mod on_gpu;
+mod stream;
+
+pub use call::{Call, InputGradients, LayerState, OutputGradients, Outputs, PackOrder};
+pub use dispatch::{Record, forward};
+pub use stream::Stream;

@@ -1,0 +1,161 @@
+//! One layer on the CPU. Each direction runs on its own part of the threads, so that its weights and
+//! activations stay in their caches.
+
+use super::call::{Call, InputGradients, LayerState, OutputGradients, Outputs};
+use crate::cpu::matmul::Start;
+use crate::cpu::memory::{Mat, MatBuf, MatMut};
+use crate::cpu::recurrence::{
+    self as cpu, Backward, Direction, Forward, History, Steps, Term, Workspace,
+};
+use crate::cpu::threads::Threads;
+use crate::layer_shape::{PerParameter, StateParts};
+use crate::ops::{GradientSum, Weight, gather};
+use crate::{Result, Tensor};
+
+pub struct CpuRecord {
+    call: Call,
+    input: Tensor,
+    output: Tensor,
+    /// By falling length.
+    initial_hidden: Tensor,
+    /// Each direction's.
+    slots: Vec<MatBuf>,
+}
+
+pub fn forward(
+    call: Call,
+    input: Tensor,
+    initial: &LayerState,
+    save: bool,
+) -> Result<(Outputs, Option<CpuRecord>)> {
+    let (tokens, count) = (input.shape()[0], call.directions);
+    let mut state = call.sorted(initial)?;
+    let initial_hidden = save.then(|| state.hidden.clone());
+    let mut output = Tensor::stale(&[tokens, count * call.shape.width])?;
+    let cells_shape = [tokens, count * call.shape.units];
+    let mut cells = call.keep_cells.then(|| Tensor::stale(&cells_shape)).transpose()?;
+
+    let all_cells = cells.as_mut().map(|cells| cells.matrix_mut(1)).transpose()?;
+    let mut own_cells = all_cells.into_iter().flat_map(|all| all.split_cols(count));
+    let outputs = output.matrix_mut(1)?.split_cols(count);
+    let (x, from_zero) = (input.matrix(1)?, initial.hidden.is_none());
+    let mut passes = Vec::new();
+    for (index, (output, state)) in outputs.zip(split_state(&mut state, count)?).enumerate() {
+        let cells = own_cells.next();
+        passes.push((index, Forward { input: x, output, cells, state, from_zero, save }));
+    }
+    drop(own_cells);
+    let slots = Threads::all().side_by_side(passes, |threads, (index, pass)| {
+        let mut space = Workspace::default();
+        cpu::forward(&call.direction(index, threads)?, pass, &mut space);
+        Ok(space.slots)
+    });
+    let slots = slots.into_iter().collect::<Result<_>>()?;
+
+    let outputs = Outputs { output: output.clone(), cells, states: vec![call.unsorted(&state)?] };
+    let record = initial_hidden.map(|initial_hidden| CpuRecord {
+        call,
+        input,
+        output,
+        initial_hidden,
+        slots,
+    });
+    Ok((outputs, record))
+}
+
+impl CpuRecord {
+    pub fn backward(
+        self,
+        d: OutputGradients,
+        wants_input: bool,
+        sums: &mut [PerParameter<GradientSum>],
+    ) -> Result<InputGradients> {
+        let Self { call, input, output, initial_hidden, mut slots } = self;
+        let mut d_state = call.sorted(&d.states[0])?;
+        let d_states = split_state(&mut d_state, call.directions)?;
+        let passes = d_states.zip(&mut slots).zip(sums).enumerate().collect();
+        let ends =
+            Threads::all().side_by_side(passes, |threads, (index, ((d_state, slots), sums))| {
+                let direction = call.direction(index, threads)?;
+                let own = |tensor| call.columns_of(index, tensor);
+                let history = History { initial: own(&initial_hidden)?, output: own(&output)? };
+                let (d_output, d_cells) =
+                    (d.output.map(own).transpose()?, d.cells.map(own).transpose()?);
+                let pass =
+                    Backward { slots: slots.view_mut(), history, d_output, d_cells, d_state };
+                cpu::backward(&direction, pass);
+                cpu::for_each_term(&direction, slots.view(), input.matrix(1)?, history, |term| {
+                    add_term(threads, term, sums)
+                })
+            });
+        ends.into_iter().collect::<Result<()>>()?;
+
+        let d_input = wants_input.then(|| call.input_gradient(input.shape(), slots)).transpose()?;
+        Ok(InputGradients { input: d_input, states: vec![call.unsorted(&d_state)?] })
+    }
+}
+
+fn add_term(threads: Threads, term: Term, sums: &mut PerParameter<GradientSum>) -> Result<()> {
+    match term {
+        Term::Product { weight, bias, first_row, d, x } => {
+            let (weight, bias) = sums.with_bias(weight, bias);
+            weight.add_product(threads, first_row, d, x, bias)
+        }
+        Term::Sum { parameter, d } => sums[parameter].add_row_sums(0, d),
+    }
+}
+
+/// Each direction's columns of a state.
+fn split_state(
+    state: &mut StateParts<Tensor>,
+    directions: usize,
+) -> Result<impl Iterator<Item = StateParts<MatMut<'_>>>> {
+    let parts = state.as_mut().try_map(|part| Ok(part.matrix_mut(1)?.split_cols(directions)))?;
+    Ok(parts.hidden.zip(parts.cell).map(|(hidden, cell)| StateParts { hidden, cell }))
+}
+
+impl Call {
+    fn direction(&self, index: usize, threads: Threads) -> Result<Direction<'_>> {
+        Ok(Direction {
+            shape: self.shape,
+            steps: Steps { offsets: &self.order.step_offsets, reverse: index == 1 },
+            parameters: self.weights[index].try_map(Weight::on_cpu)?,
+            masks: self.masks.try_map(|mask| self.columns_of(index, mask))?,
+            threads,
+            cut: None,
+        })
+    }
+
+    /// One direction's columns of a matrix that has the directions side by side.
+    fn columns_of<'a>(&self, direction: usize, matrix: &'a Tensor) -> Result<Mat<'a>> {
+        let cols = matrix.shape()[1] / self.directions;
+        Ok(matrix.matrix(1)?.col_block(direction * cols..(direction + 1) * cols))
+    }
+
+    /// A state or its gradient by falling length, with zeros for what is not given.
+    fn sorted(&self, state: &LayerState) -> Result<StateParts<Tensor>> {
+        let order = &self.order.sorted;
+        state.as_ref().zip(self.shape.state_widths()).try_map(|(part, width)| match part {
+            Some(part) => gather(part, order, 0.0),
+            None => Tensor::zeros(&[order.len(), self.directions * width]),
+        })
+    }
+
+    fn unsorted(&self, state: &StateParts<Tensor>) -> Result<LayerState> {
+        state.as_ref().try_map(|part| {
+            (part.shape()[1] > 0).then(|| gather(part, &self.order.unsorted, 0.0)).transpose()
+        })
+    }
+
+    /// All the threads work on one direction's term and then on the other's, since both go to the
+    /// same elements.
+    fn input_gradient(&self, shape: &[usize], slots: Vec<MatBuf>) -> Result<Tensor> {
+        let mut d_input = Tensor::stale(shape)?;
+        for (index, slots) in slots.into_iter().enumerate() {
+            let direction = self.direction(index, Threads::all())?;
+            let start = if index == 0 { Start::Zero } else { Start::Output };
+            cpu::add_input_gradient(&direction, slots.view(), d_input.matrix_mut(1)?, start);
+        }
+        Ok(d_input)
+    }
+}

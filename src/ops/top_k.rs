@@ -1,0 +1,33 @@
+//! The highest scores. The answers are indices, and come back to the host.
+
+use ndarray::ArrayD;
+
+use crate::cpu::kernels::top_k as cpu;
+use crate::error::ensure;
+use crate::primitives::{Ranked, TopK};
+use crate::shape::check_axis;
+use crate::{Result, Tensor};
+
+/// For each request, the best of `scores[row][col] + row_terms[row]`, best first. Of equals the first
+/// wins, and -inf never does. It is `None` if one of them is NaN.
+pub fn top_k(
+    scores: &Tensor,
+    row_terms: &[f32],
+    requests: &[TopK],
+) -> Result<Option<Vec<Vec<Ranked>>>> {
+    let scores = scores.matrix(1)?;
+    Ok(requests.iter().map(|request| cpu::top_k(scores, row_terms, request)).collect())
+}
+
+impl Tensor {
+    /// Where along `axis` the largest value lies, without that axis. The first NaN or the first of
+    /// equals wins.
+    ///
+    /// # Errors
+    /// If there is no such axis, or it is empty.
+    pub fn argmax(&self, axis: usize) -> Result<ArrayD<usize>> {
+        check_axis("argmax", self.shape(), axis)?;
+        ensure(self.shape()[axis] > 0, "argmax", "an axis with elements", "an empty one")?;
+        Ok(cpu::argmax(self.view()?, axis))
+    }
+}

@@ -1,0 +1,137 @@
+//! A trainable tensor.
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use ndarray::ArrayD;
+
+use crate::error::{check_non_negative, check_shape, check_size};
+use crate::ops::{self, Weight};
+use crate::{Device, Result, Rng, Tensor};
+
+/// A number that no other parameter or tape has.
+pub(crate) fn fresh_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+/// The id under which a parameter's gradient is stored, or `None` if it is frozen.
+pub(crate) type Handle = Option<u64>;
+
+/// A trainable tensor.
+///
+/// A clone is a new parameter with the same values: it has its own gradient. To tie weights, use
+/// one parameter twice.
+pub struct Param {
+    id: u64,
+    frozen: bool,
+    weight: Weight,
+}
+
+impl Param {
+    /// A parameter with this value, from a [`Tensor`] or an owned ndarray.
+    pub fn new(value: impl Into<Tensor>) -> Self {
+        Self { id: fresh_id(), frozen: false, weight: Weight::new(value.into(), Device::default()) }
+    }
+
+    /// A parameter drawn evenly from `-bound` to `bound`.
+    ///
+    /// # Errors
+    /// If the shape is too large, or the bound is negative or not finite.
+    pub fn uniform(shape: &[usize], bound: f32, rng: &mut Rng) -> Result<Self> {
+        check_non_negative("bound", bound)?;
+        let draws = std::iter::repeat_with(|| rng.uniform(-bound, bound));
+        Ok(Self::new(Tensor::from_values(shape, draws)?))
+    }
+
+    /// The current value.
+    pub fn value(&self) -> &Tensor {
+        self.weight.value()
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        self.value().shape()
+    }
+
+    /// Replaces the value. Tapes and records that used the old one keep it.
+    ///
+    /// # Errors
+    /// If the shape differs.
+    pub fn set_value(&mut self, value: impl Into<Tensor>) -> Result<()> {
+        let value = value.into();
+        check_shape("set_value", value.shape(), self.shape())?;
+        *self.value_mut() = value;
+        Ok(())
+    }
+
+    /// The elements in row-major order, to change in place. Tapes and records keep the old ones.
+    pub fn values_mut(&mut self) -> Result<&mut [f32]> {
+        self.value_mut().values_mut()
+    }
+
+    /// Whether the parameter is left out of training. See [`Module::set_frozen`](super::Module::set_frozen).
+    pub fn is_frozen(&self) -> bool {
+        self.frozen
+    }
+
+    /// Where products with this parameter run. See [`Module::set_device`](super::Module::set_device).
+    pub fn device(&self) -> &Device {
+        self.weight.device()
+    }
+
+    /// Zeros that are about to be replaced, and whose memory is never touched.
+    pub(crate) fn unloaded(shape: &[usize]) -> Result<Self> {
+        check_size("a parameter", shape)?;
+        Ok(Self::new(ArrayD::zeros(shape)))
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub(crate) fn handle(&self) -> Handle {
+        (!self.frozen).then_some(self.id)
+    }
+
+    /// The same parameter as it is now, for a record to keep. Unlike a clone, it has the same id.
+    pub(crate) fn snapshot(&self) -> Self {
+        Self { id: self.id, frozen: self.frozen, weight: self.weight.clone() }
+    }
+
+    /// The value as operations take it.
+    pub(crate) fn weight(&self) -> &Weight {
+        &self.weight
+    }
+
+    pub(crate) fn value_mut(&mut self) -> &mut Tensor {
+        self.weight.value_mut()
+    }
+
+    /// Whether no element is NaN or infinite.
+    pub(crate) fn is_finite(&self) -> Result<bool> {
+        ops::all_finite(self.value())
+    }
+
+    pub(super) fn freeze(&mut self, frozen: bool) {
+        self.frozen = frozen;
+    }
+
+    pub(super) fn move_to(&mut self, device: &Device) {
+        self.weight.set_device(device);
+    }
+}
+
+impl Clone for Param {
+    fn clone(&self) -> Self {
+        Self { id: fresh_id(), ..self.snapshot() }
+    }
+}
+
+impl fmt::Debug for Param {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Param").field("shape", &self.shape()).field("frozen", &self.frozen).finish()
+    }
+}
+
+crate::packed::plain_batch!([] Param);

@@ -1,0 +1,182 @@
+//! A stack of layers, and its forward pass.
+
+use super::stage::Stage;
+use super::{Cell, RnnConfig, RnnOutput, RnnRecord, State};
+use crate::cell::WEIGHT_IH;
+use crate::device::Placement;
+use crate::error::check_shape;
+use crate::layer_shape::PerParameter;
+use crate::packed::{Floats, Form, Packing, Padding, Plain, RowMap, Sequences};
+use crate::{Device, Module, PackedSequence, Param, Recorded, Result, Rng, Tensor, Weights};
+
+/// A stack of recurrent layers, as PyTorch's `nn.LSTM`, `nn.GRU` and `nn.RNN`.
+///
+/// Its parameters are PyTorch's: `weight_ih_l0`, `[G·H, I]`; `weight_hh_l0`, `[G·H, P]`; `bias_ih_l0`
+/// and `bias_hh_l0`, `[G·H]`; `weight_hr_l0`, `[P, H]`; and so on for each layer, with `_reverse` for
+/// the second direction.
+///
+/// ```
+/// use packrnn::{Cell, Layout, Rng, Rnn, ndarray::Array3, pack_padded};
+///
+/// let lstm = Rnn::builder(Cell::Lstm, 8, 16).bidirectional(true).build(&mut Rng::new(1))?;
+/// let input = pack_padded(&Array3::<f32>::ones((3, 5, 8)), &[5, 0, 2], Layout::BatchFirst)?;
+/// let encoded = lstm.forward(&input, None)?;
+/// assert_eq!(encoded.output().data().shape(), [7, 32]);
+/// assert_eq!(encoded.last().shape(), [3, 32]);
+/// # Ok::<(), packrnn::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Rnn {
+    pub(super) config: RnnConfig,
+    /// By layer, and then by direction.
+    pub(super) directions: Vec<PerParameter<Param>>,
+}
+
+impl Rnn {
+    /// Starts a one-layer, one-direction network with biases.
+    pub fn builder(cell: Cell, input_size: usize, hidden_size: usize) -> RnnConfig {
+        RnnConfig::new(cell, input_size, hidden_size)
+    }
+
+    /// A network with the sizes, layers, directions, bias and projection that `weights` have. They
+    /// may also be those of PyTorch's `LSTMCell`, `GRUCell` or `RNNCell`.
+    ///
+    /// # Errors
+    /// As [`Module::load_weights`].
+    pub fn from_weights(cell: Cell, weights: &Weights) -> Result<Self> {
+        RnnConfig::infer(cell, weights)?.build_from(weights)
+    }
+
+    /// The sizes and options.
+    pub fn config(&self) -> &RnnConfig {
+        &self.config
+    }
+
+    /// Where the network runs. See [`Module::set_device`].
+    pub fn device(&self) -> &Device {
+        self.directions[0][WEIGHT_IH].device()
+    }
+
+    /// Why this network runs on the CPU although its device is [automatic](Device::auto), if it does.
+    /// A batch of over 65,535 steps runs there in any case.
+    pub fn fallback_reason(&self) -> Option<String> {
+        self.device().recurrence_fallback_reason(&self.config.needs(0))
+    }
+
+    /// From `[N, I]` rows to `[N, D·P]`, starting from `initial` or from zeros. Dropout is off.
+    ///
+    /// # Errors
+    /// If the input or the state has the wrong shape.
+    pub fn forward(
+        &self,
+        input: &PackedSequence<impl Floats>,
+        initial: Option<&State>,
+    ) -> Result<RnnOutput<Packing>> {
+        Ok(self.run(input.tensor(), input.arrangement(), initial, None, false)?.output)
+    }
+
+    /// As [`Self::forward`], from a padded `[T, B, I]` or `[B, T, I]` batch to one padded with zeros.
+    ///
+    /// # Errors
+    /// Also if there are not B lengths, or one exceeds T.
+    pub fn forward_padded(
+        &self,
+        padded: &impl Floats<Form = Plain>,
+        lengths: &[usize],
+        padding: impl Into<Padding>,
+        initial: Option<&State>,
+    ) -> Result<RnnOutput<Plain>> {
+        let padded = padded.tensor();
+        let padding = padding.into().fitted(padded.shape(), lengths)?;
+        let input = crate::pack_padded(&padded, lengths, padding)?;
+        let pad = RowMap::pad(input.arrangement(), padding)?;
+        self.forward(&input, initial)?.map_steps(|steps| pad.forward(steps.data()))
+    }
+
+    /// As [`Self::forward`], with a record for the backward pass, and dropout if given a generator.
+    pub fn forward_train(
+        &self,
+        input: &PackedSequence<impl Floats>,
+        initial: Option<&State>,
+        dropout: Option<&mut Rng>,
+    ) -> Result<Recorded<RnnOutput<Packing>, RnnRecord>> {
+        self.run(input.tensor(), input.arrangement(), initial, dropout, true)
+    }
+
+    /// The state that `None` stands for: zeros for `batch` sequences.
+    ///
+    /// # Errors
+    /// If it would be too large.
+    pub fn zero_state(&self, batch: usize) -> Result<State> {
+        self.config.zero_state(batch)
+    }
+
+    /// The record is empty unless `save`.
+    pub(crate) fn run(
+        &self,
+        input: Tensor,
+        packing: &Packing,
+        initial: Option<&State>,
+        mut rng: Option<&mut Rng>,
+        save: bool,
+    ) -> Result<Recorded<RnnOutput<Packing>, RnnRecord>> {
+        let (config, batch) = (&self.config, packing.lengths().len());
+        check_shape("rnn: input", input.shape(), &[packing.row_count(), config.input_size])?;
+        if let Some(initial) = initial {
+            config.check_state("rnn: initial state", initial, batch)?;
+        }
+        let initial = State::optional(initial).by_layer(config.layers());
+        let placement =
+            self.device().place_recurrence(&config.needs(packing.batch_sizes().len()))?;
+        let per_stage = self.layers_per_stage(&placement, rng.is_some());
+
+        let mut record = RnnRecord::new(config, packing);
+        let (mut x, mut state, mut cells) = (input, State::default(), None);
+        for first in (0..config.layers()).step_by(per_stage) {
+            x = record.drop_out(first, x, rng.as_deref_mut())?;
+            let (layers, count) = (first..first + per_stage, config.directions());
+            let directions = &self.directions[layers.start * count..layers.end * count];
+            let stage = Stage::new(config, layers, directions, packing, rng.as_deref_mut())?;
+            let (outputs, stage_record) = stage.forward(&placement, x, &initial, save)?;
+            (x, cells) = (outputs.output, outputs.cells);
+            for layer in outputs.states {
+                state.push(layer);
+            }
+            record.stages.extend(stage_record);
+        }
+        x = record.drop_out(config.layers(), x, rng)?;
+        let output = RnnOutput::new(packing.wrap(x), cells.map(|cells| packing.wrap(cells)), state);
+        Ok(Recorded { output, record })
+    }
+
+    /// cuDNN takes all the layers at once, if they have one width and no locked mask lies between them.
+    fn layers_per_stage(&self, placement: &Placement, has_dropout: bool) -> usize {
+        let config = &self.config;
+        let has_one_width =
+            (1..config.layers()).all(|layer| config.units(layer) == config.units(0));
+        let has_locked_mask = has_dropout && config.locked_dropout.between_layers > 0.0;
+        if placement.is_cpu() || !has_one_width || has_locked_mask { 1 } else { config.layers() }
+    }
+}
+
+impl Module for Rnn {
+    fn params(&self) -> Vec<(String, &Param)> {
+        let mut named = Vec::new();
+        for (index, direction) in self.directions.iter().enumerate() {
+            for (number, param) in direction.iter() {
+                named.push((self.config.parameter_name(index, number), param));
+            }
+        }
+        named
+    }
+
+    fn params_mut(&mut self) -> Vec<(String, &mut Param)> {
+        let mut named = Vec::new();
+        for (index, direction) in self.directions.iter_mut().enumerate() {
+            for (number, param) in direction.iter_mut() {
+                named.push((self.config.parameter_name(index, number), param));
+            }
+        }
+        named
+    }
+}

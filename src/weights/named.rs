@@ -1,0 +1,126 @@
+//! Named tensors.
+
+use std::collections::BTreeMap;
+
+use crate::{Error, Result, Tensor};
+
+/// Tensors by name: PyTorch's state dict.
+///
+/// ```no_run
+/// # use packrnn::{Cell, Module, Rnn, Weights};
+/// let mut lstm = Rnn::from_weights(Cell::Lstm, &Weights::read("model.safetensors")?.under("encoder."))?;
+/// lstm.weights().write("encoder.safetensors")?;
+/// # Ok::<(), packrnn::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Weights(BTreeMap<String, Tensor>);
+
+impl Weights {
+    /// The tensor of this name.
+    pub fn get(&self, name: &str) -> Option<&Tensor> {
+        self.0.get(name)
+    }
+
+    /// Puts in a tensor, and returns any that had its name.
+    pub fn insert(&mut self, name: impl Into<String>, tensor: impl Into<Tensor>) -> Option<Tensor> {
+        self.0.insert(name.into(), tensor.into())
+    }
+
+    /// The count of tensors.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether there are no tensors.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Takes out the tensor of this name.
+    pub fn remove(&mut self, name: &str) -> Option<Tensor> {
+        self.0.remove(name)
+    }
+
+    /// Every name and tensor, in order of name.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Tensor)> {
+        self.0.iter().map(|(name, tensor)| (name.as_str(), tensor))
+    }
+
+    /// The tensors whose names start with `prefix`, under the rest of their names. The dot after
+    /// the prefix may be left out.
+    pub fn under(&self, prefix: &str) -> Self {
+        let prefix = dotted(prefix);
+        let rest = |(name, tensor): (&str, &Tensor)| {
+            name.strip_prefix(&prefix).map(|rest| (rest.to_owned(), tensor.clone()))
+        };
+        self.iter().filter_map(rest).collect()
+    }
+
+    /// The same tensors with `prefix` and a dot before each name.
+    pub fn prefixed(&self, prefix: &str) -> Self {
+        let prefix = dotted(prefix);
+        self.iter().map(|(name, tensor)| (format!("{prefix}{name}"), tensor.clone())).collect()
+    }
+
+    /// The same tensors under the names that `rename` gives, such as `mlp.1` for the `mlp.2` of an
+    /// `nn.Sequential` that numbers its activations too.
+    ///
+    /// # Errors
+    /// If two tensors would get the same name.
+    pub fn renamed(&self, mut rename: impl FnMut(&str) -> String) -> Result<Self> {
+        let mut renamed = Self::default();
+        for (name, tensor) in self.iter() {
+            let new = rename(name);
+            let free = renamed.insert(&new, tensor.clone()).is_none();
+            crate::error::ensure(
+                free,
+                "renamed",
+                "a name for each tensor",
+                format_args!("{new} twice"),
+            )?;
+        }
+        Ok(renamed)
+    }
+
+    /// The shape of the matrix of this name, from which a layer infers its sizes.
+    pub(crate) fn matrix_shape(&self, name: &str) -> Result<[usize; 2]> {
+        let mut missing = vec![];
+        let mut unexpected = vec![];
+        let mut misshapen = vec![];
+        match self.get(name).map(Tensor::shape) {
+            Some(&[rows, cols]) => return Ok([rows, cols]),
+            Some(shape) => misshapen.push(format!("{name} is {shape:?}, not a matrix")),
+            None => (missing, unexpected) = (vec![name.into()], self.0.keys().cloned().collect()),
+        }
+        Err(Error::Weights { missing, unexpected, misshapen })
+    }
+}
+
+fn dotted(prefix: &str) -> String {
+    if prefix.is_empty() || prefix.ends_with('.') {
+        prefix.to_owned()
+    } else {
+        format!("{prefix}.")
+    }
+}
+
+impl Extend<(String, Tensor)> for Weights {
+    fn extend<I: IntoIterator<Item = (String, Tensor)>>(&mut self, tensors: I) {
+        self.0.extend(tensors);
+    }
+}
+
+impl FromIterator<(String, Tensor)> for Weights {
+    fn from_iter<I: IntoIterator<Item = (String, Tensor)>>(tensors: I) -> Self {
+        Self(tensors.into_iter().collect())
+    }
+}
+
+impl IntoIterator for Weights {
+    type Item = (String, Tensor);
+    type IntoIter = std::collections::btree_map::IntoIter<String, Tensor>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
