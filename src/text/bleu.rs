@@ -31,7 +31,9 @@ impl Bleu {
         self.reference_words += reference.len();
         for order in 0..ORDERS {
             let mut left = HashMap::<_, usize>::new();
-            reference.windows(order + 1).for_each(|gram| *left.entry(gram).or_default() += 1);
+            for gram in reference.windows(order + 1) {
+                *left.entry(gram).or_default() += 1;
+            }
             for gram in hypothesis.windows(order + 1) {
                 self.proposed[order] += 1;
                 if let Some(count @ 1..) = left.get_mut(gram) {

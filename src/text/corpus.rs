@@ -111,6 +111,11 @@ impl CorpusBuilder {
         self.push(&clean(line), true)
     }
 
+    /// The ids start with an `<eos>` that ends no line.
+    fn line_count(&self) -> usize {
+        self.ids.iter().filter(|&&id| id == END).count() - 1
+    }
+
     fn push(&mut self, text: &str, ends_line: bool) -> Result<()> {
         match &mut self.source {
             Source::Known(vocabulary) => vocabulary.encode_into(text, &mut self.ids)?,
@@ -131,7 +136,9 @@ impl CorpusBuilder {
                 )?;
             }
         }
-        self.ids.extend(ends_line.then_some(END));
+        if ends_line {
+            self.ids.push(END);
+        }
         Ok(())
     }
 
@@ -160,19 +167,28 @@ impl CorpusBuilder {
         )?;
         let mut tokens = vec![String::new(); seen.len() + 2];
         let mut counts = vec![0; seen.len() + 2];
-        seen.into_iter().for_each(|(token, id)| tokens[id as usize] = token);
+        for (token, id) in seen {
+            tokens[id as usize] = token;
+        }
         if config.unit == Unit::Subwords {
             return learn_subwords(&ids, &tokens, size, config.min_count);
         }
-        ids.iter().for_each(|&id| counts[id as usize] += 1);
+        for &id in &ids {
+            counts[id as usize] += 1;
+        }
         let mut kept: Vec<_> = (2..tokens.len())
             .filter(|&id| counts[id] >= config.min_count && tokens[id] != "<unk>")
             .collect();
         kept.sort_by_key(|&id| std::cmp::Reverse(counts[id]));
         kept.truncate(size - 2);
         let mut renamed = vec![Vocabulary::UNKNOWN; tokens.len()];
-        (END..).zip([END as usize].iter().chain(&kept)).for_each(|(new, &old)| renamed[old] = new);
-        ids.iter_mut().for_each(|id| *id = renamed[*id as usize]);
+        renamed[END as usize] = END;
+        for (new, &old) in (END + 1..).zip(&kept) {
+            renamed[old] = new;
+        }
+        for id in &mut ids {
+            *id = renamed[*id as usize];
+        }
         Ok(Corpus {
             ids,
             vocabulary: Vocabulary::new(
@@ -197,14 +213,17 @@ fn learn_subwords(ids: &[u32], words: &[String], size: usize, min_count: usize) 
     };
     let subwords = Subwords::learn(pieces().map(|(text, _)| text), size - 2, min_count)?;
     let mut builder = CorpusBuilder::new(&Vocabulary::of_subwords(subwords)?);
-    pieces().try_for_each(|(text, ends_line)| builder.push(&text, ends_line))?;
+    for (text, ends_line) in pieces() {
+        builder.push(&text, ends_line)?;
+    }
     builder.finish()
 }
 
 /// Sentences and their translations, line by line.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ParallelCorpus {
-    sides: [Corpus; 2],
+    source: Corpus,
+    target: Corpus,
 }
 
 impl ParallelCorpus {
@@ -220,59 +239,49 @@ impl ParallelCorpus {
             format_args!("{sources} target lines, one for each source line"),
             targets,
         )?;
-        Ok(Self { sides: [source, target] })
+        Ok(Self { source, target })
     }
 
     /// Reads a source and a target text, each through its builder.
     ///
     /// # Errors
     /// If their counts of lines differ, with both names and counts.
-    pub fn read(
-        [source, target]: [TextReader; 2],
-        mut builders: [CorpusBuilder; 2],
-    ) -> Result<Self> {
-        let names = [source.name().to_owned(), target.name().to_owned()];
-        builders[0].read(source)?;
-        builders[1].read(target)?;
-        let [sources, targets] =
-            builders.each_ref().map(|side| side.ids.iter().filter(|&&id| id == END).count() - 1);
+    pub fn read(texts: [TextReader; 2], builders: [CorpusBuilder; 2]) -> Result<Self> {
+        let [source_text, target_text] = texts;
+        let [mut source, mut target] = builders;
+        let (source_name, target_name) =
+            (source_text.name().to_owned(), target_text.name().to_owned());
+        source.read(source_text)?;
+        target.read(target_text)?;
+        let (sources, targets) = (source.line_count(), target.line_count());
         if sources != targets {
-            return Err(Error::format(
-                &names[1],
-                format!("has {targets} lines, but {} has {sources}", names[0].display()),
-            ));
+            let reason =
+                format!("has {targets} lines, but {} has {sources}", source_name.display());
+            return Err(Error::format(&target_name, reason));
         }
-        Self::finish(builders)
+        Self::new(source.finish()?, target.finish()?)
     }
 
     /// Reads one text whose lines are a source, a tab and a target.
     ///
     /// # Errors
     /// As [`TextReader::next_pair`].
-    pub fn read_tab_separated(
-        mut text: TextReader,
-        mut builders: [CorpusBuilder; 2],
-    ) -> Result<Self> {
-        while let Some(pair) = text.next_pair()? {
-            builders
-                .iter_mut()
-                .zip(pair)
-                .try_for_each(|(builder, side)| builder.push(&side, true))?;
+    pub fn read_tab_separated(mut text: TextReader, builders: [CorpusBuilder; 2]) -> Result<Self> {
+        let [mut source, mut target] = builders;
+        while let Some([source_line, target_line]) = text.next_pair()? {
+            source.push(&source_line, true)?;
+            target.push(&target_line, true)?;
         }
-        Self::finish(builders)
-    }
-
-    fn finish([source, target]: [CorpusBuilder; 2]) -> Result<Self> {
         Self::new(source.finish()?, target.finish()?)
     }
 
     /// The sentences to translate.
     pub fn source(&self) -> &Corpus {
-        &self.sides[0]
+        &self.source
     }
 
     /// Their translations.
     pub fn target(&self) -> &Corpus {
-        &self.sides[1]
+        &self.target
     }
 }

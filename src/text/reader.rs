@@ -20,7 +20,9 @@ pub(crate) fn clean(text: &str) -> String {
     let mut clean = String::with_capacity(text.len());
     for word in text.split_whitespace() {
         let mut parts = word.split('\u{feff}').filter(|part| !part.is_empty()).peekable();
-        clean.extend(parts.peek().filter(|_| !clean.is_empty()).map(|_| ' '));
+        if parts.peek().is_some() && !clean.is_empty() {
+            clean.push(' ');
+        }
         clean.extend(parts);
     }
     if clean.is_ascii() || is_nfc(&clean) { clean } else { clean.nfc().collect() }

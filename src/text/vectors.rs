@@ -22,7 +22,8 @@ const MAX_RECORD: u64 = 1 << 20;
 /// gzip or not. Only the vocabulary's vectors are kept, and of a word that comes twice the first.
 #[derive(Clone, Debug, PartialEq)]
 pub struct WordVectors {
-    shape: [usize; 2],
+    vocabulary_size: usize,
+    width: usize,
     found: BTreeMap<u32, Vec<f32>>,
 }
 
@@ -46,7 +47,9 @@ impl WordVectors {
         let (mut width, mut found) = (0, BTreeMap::new());
         let keep = |word: &str, vector: Vec<f32>| {
             width = vector.len();
-            vocabulary.id(&clean(word)).map(|id| found.entry(id).or_insert(vector));
+            if let Some(id) = vocabulary.id(&clean(word)) {
+                found.entry(id).or_insert(vector);
+            }
         };
         unpacked(source).and_then(as_utf8).and_then(|bytes| parse(bytes, keep)).map_err(
             |cause| match cause.kind() {
@@ -54,12 +57,12 @@ impl WordVectors {
                 _ => Error::io(&name)(cause),
             },
         )?;
-        Ok(Self { shape: [vocabulary.size(), width], found })
+        Ok(Self { vocabulary_size: vocabulary.size(), width, found })
     }
 
     /// The floats in each vector.
     pub fn width(&self) -> usize {
-        self.shape[1]
+        self.width
     }
 
     /// How many of the vocabulary's tokens have a vector.
@@ -80,12 +83,12 @@ impl WordVectors {
         check_shape(
             "the embedding for these word vectors",
             embedding.weight().shape(),
-            &self.shape,
+            &[self.vocabulary_size, self.width],
         )?;
         let table = embedding.weight_mut().values_mut()?;
-        self.found.iter().for_each(|(&id, vector)| {
-            table[id as usize * vector.len()..][..vector.len()].copy_from_slice(vector)
-        });
+        for (&id, vector) in &self.found {
+            table[id as usize * self.width..][..self.width].copy_from_slice(vector);
+        }
         Ok(())
     }
 }
@@ -97,19 +100,24 @@ fn broken(reason: String) -> io::Error {
 }
 
 /// UTF-16 text, as UTF-8 bytes.
-struct Recoded<'a>(Decoding<'a>, io::Cursor<Vec<u8>>, bool);
+struct Recoded<'a> {
+    source: Decoding<'a>,
+    decoded: io::Cursor<Vec<u8>>,
+    has_ended: bool,
+}
 
 impl Read for Recoded<'_> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        while self.1.fill_buf()?.is_empty() && !self.2 {
+        while self.decoded.fill_buf()?.is_empty() && !self.has_ended {
             let mut text = String::new();
-            match self.0.read(&mut text) {
+            match self.source.read(&mut text) {
                 Err(End::Malformed(encoding)) => return Err(broken(format!("is not {encoding}"))),
                 Err(End::Failed(cause)) => return Err(cause),
-                result => (self.1, self.2) = (io::Cursor::new(text.into_bytes()), result.is_err()),
+                result => self.has_ended = result.is_err(),
             }
+            self.decoded = io::Cursor::new(text.into_bytes());
         }
-        self.1.read(out)
+        self.decoded.read(out)
     }
 }
 
@@ -117,7 +125,9 @@ fn as_utf8(mut bytes: Bytes) -> io::Result<Bytes> {
     if encoding_rs::Encoding::for_bom(bytes.fill_buf()?).is_none() {
         return Ok(bytes);
     }
-    Ok(io::BufReader::new(Box::new(Recoded(Decoding::new(bytes), io::Cursor::default(), false))))
+    let recoded =
+        Recoded { source: Decoding::new(bytes), decoded: io::Cursor::default(), has_ended: false };
+    Ok(io::BufReader::new(Box::new(recoded)))
 }
 
 /// The bytes up to and including the next of `ends`.

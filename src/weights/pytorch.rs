@@ -52,7 +52,9 @@ pub fn read(path: &Path, bytes: Vec<u8>) -> Result<Weights> {
         let data = tensor.read().map_err(|error| broken(&error))?;
         let decoded = super::safetensors::decode(dtype, tensor.shape(), &data)
             .map_err(|error| broken(&error))?;
-        weights.extend(decoded.map(|decoded| (name.clone(), decoded)));
+        if let Some(decoded) = decoded {
+            weights.insert(name.clone(), decoded);
+        }
     }
     Ok(weights)
 }

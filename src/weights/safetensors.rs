@@ -19,7 +19,9 @@ impl Weights {
         for (name, view) in file.iter() {
             let tensor = decode(view.dtype(), view.shape(), view.data())
                 .map_err(|error| Error::format(path, format!("{name}: {error}")))?;
-            weights.extend(tensor.map(|tensor| (name.to_owned(), tensor)));
+            if let Some(tensor) = tensor {
+                weights.insert(name, tensor);
+            }
         }
         Ok(weights)
     }

@@ -97,12 +97,20 @@ fn wide_layers_match_a_plain_f64_loop() -> Outcome {
 }
 
 #[test]
-fn the_requested_set_is_the_one_in_use() -> Outcome {
-    let requested = std::env::var("PACKRNN_ISA").ok();
-    assert_eq!(
-        packrnn::instruction_set()?,
-        requested.as_deref().unwrap_or(packrnn::instruction_set()?)
-    );
+#[ignore = "run by the next test, with a variable set"]
+fn report_the_set() {
+    println!("set: {:?}", packrnn::instruction_set());
+}
+
+#[test]
+fn the_requested_set_is_the_one_in_use_and_an_unknown_one_is_refused() -> Outcome {
+    let arguments = ["report_the_set", "--ignored", "--nocapture"];
+    for set in instruction_sets()? {
+        let report = rerun(&arguments, &[("PACKRNN_ISA", set)])?;
+        assert!(report.contains(&format!("set: Ok({set:?})")), "{set}: {report}");
+    }
+    let report = rerun(&arguments, &[("PACKRNN_ISA", "mmx")])?;
+    assert!(report.contains("set: Err(") && report.contains("mmx"), "{report}");
     Ok(())
 }
 

@@ -28,4 +28,5 @@ mod regularisers;
 mod resuming;
 mod tape;
 mod text;
+mod threads;
 mod version_1;

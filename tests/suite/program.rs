@@ -134,6 +134,8 @@ fn bad_input_gets_a_message_and_no_panic() -> Outcome {
     let folder = texts();
     fs::write(folder.path().join("short"), "one line\n")?;
     fs::write(folder.path().join("empty"), "")?;
+    fs::write(folder.path().join("latin"), b"caf\xe9\n")?;
+    run(&folder, &format!("{SMALL_LM} --steps 1 --out taken"), "");
     let usage = feed(&folder, "lm train --preset huge", b"");
     assert_eq!(usage.status.code(), Some(2));
     assert!(String::from_utf8_lossy(&usage.stderr).contains("zaremba-small"));
@@ -145,6 +147,9 @@ fn bad_input_gets_a_message_and_no_panic() -> Outcome {
         ("lm train --train a --word-dropout 2", "probability"),
         ("lm train --train a --threads 0", "--threads"),
         ("lm train --train a --device cuda:99", "device"),
+        ("lm train --train latin", "--encoding latin1"),
+        ("lm train --train a --out taken", "--resume"),
+        ("lm train --train a --out taken", "--overwrite"),
         ("lm eval --model a b", "config.json"),
         ("nmt train --source a --target short", "short: has 1 lines, but a has 42"),
         ("nmt train --source a --target b --hidden-size 7", "even"),

@@ -26,7 +26,9 @@ pub fn check_fixtures(device: &Device, tolerance: f32) -> Outcome {
         };
         let check_state = |h: &str, c: &str, state: &State| {
             check(h, &rnn.stacked_hidden(state).unwrap());
-            case.get(c).inspect(|_| check(c, &rnn.stacked_cell(state).unwrap()));
+            if case.get(c).is_some() {
+                check(c, &rnn.stacked_cell(state).unwrap());
+            }
         };
         let inferred =
             rnn.forward_padded(&get(&case, "x"), &lengths, TIME_MAJOR, Some(&state("h0", "c0")?))?;
@@ -146,15 +148,21 @@ fn a_large_batch_has_the_summed_gradients_of_its_sequences() -> Outcome {
     Ok(())
 }
 
+/// The two GRUs have weights of the same shapes, and lay them out differently.
 #[test]
-fn a_layer_can_be_called_from_inside_rayon() -> Outcome {
-    use rayon::prelude::*;
+fn a_parameter_can_serve_two_kinds_of_cell() -> Outcome {
     let rng = &mut Rng::new(1);
-    let (rnn, x) = (Rnn::builder(Cell::Lstm, 8, 256).build(rng)?, random_pack(&[30], 8, rng));
-    let outputs: Vec<_> = on_threads(3, || {
-        (0..12).into_par_iter().map(|_| rnn.forward(&x, None).unwrap().last().clone()).collect()
-    });
-    assert!(outputs.iter().all(|output| *output == outputs[0]));
+    let x = random_pack(&[4, 2], 3, rng);
+    for [first, second] in [[Cell::Gru, Cell::GruResetFirst], [Cell::GruResetFirst, Cell::Gru]] {
+        let used = Rnn::builder(first, 3, 70).build(rng)?;
+        everything(&used, &x, false)?;
+        let mut borrower = Rnn::builder(second, 3, 70).build(rng)?;
+        for ((_, own), (_, other)) in borrower.params_mut().into_iter().zip(used.params()) {
+            *own = other.clone();
+        }
+        let fresh = Rnn::from_weights(second, &used.weights())?;
+        assert!(everything(&borrower, &x, false)? == everything(&fresh, &x, false)?);
+    }
     Ok(())
 }
 

@@ -106,11 +106,11 @@ pub fn instruction_sets() -> Outcome<Vec<&'static str>> {
     })
 }
 
-/// Runs some of the tests again, in a process with these variables.
-pub fn rerun(filters: &[&str], variables: &[(&str, &str)]) -> Outcome {
+/// Runs some of the tests again, in a process with these variables, and returns what it printed.
+pub fn rerun(filters: &[&str], variables: &[(&str, &str)]) -> Outcome<String> {
     let mut command = std::process::Command::new(std::env::current_exe()?);
     let output = command.args(filters).envs(variables.iter().copied()).output()?;
     let report = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success() && !report.contains(" 0 passed"), "{variables:?}: {report}");
-    Ok(())
+    Ok(report.into_owned())
 }

@@ -150,22 +150,27 @@ impl Flags {
         (config, recipe)
     }
 
-    fn open(&self, paths: [&Option<PathBuf>; 3]) -> Result<Option<Text>> {
-        Ok(match paths {
-            [Some(source), Some(target), _] => {
+    fn open(
+        &self,
+        source: &Option<PathBuf>,
+        target: &Option<PathBuf>,
+        pairs: &Option<PathBuf>,
+    ) -> Result<Option<Text>> {
+        Ok(match (source, target, pairs) {
+            (Some(source), Some(target), _) => {
                 Some(Text::Sides([self.input.open(source)?, self.input.open(target)?]))
             }
-            [_, _, Some(pairs)] => Some(Text::Pairs(self.input.open(pairs)?)),
+            (_, _, Some(pairs)) => Some(Text::Pairs(self.input.open(pairs)?)),
             _ => None,
         })
     }
 
     pub fn run(&self, cluster: &Cluster, device: &Device) -> Result<ExitCode> {
         let earlier = self.training.init_from.as_ref().map(Translator::load).transpose()?;
-        let (train, valid, held_out) = match self.open([&self.source, &self.target, &self.pairs])? {
+        let (train, valid, held_out) = match self.open(&self.source, &self.target, &self.pairs)? {
             Some(train) => (
                 train,
-                self.open([&self.valid_source, &self.valid_target, &self.valid_pairs])?,
+                self.open(&self.valid_source, &self.valid_target, &self.valid_pairs)?,
                 Vec::new(),
             ),
             None => {
@@ -184,27 +189,24 @@ impl Flags {
         ];
         let mut job = self.training.open(cluster, "nmt-model")?;
         let corpus = train.read(builders)?;
-        let vocabularies = [corpus.source().vocabulary(), corpus.target().vocabulary()];
+        let (source, target) = (corpus.source().vocabulary(), corpus.target().vocabulary());
         let valid =
-            valid.map(|valid| valid.read(vocabularies.map(CorpusBuilder::new))).transpose()?;
-        let read = |path: &Option<PathBuf>, side: usize| {
-            path.as_ref().map(|path| WordVectors::read(path, vocabularies[side])).transpose()
+            valid.map(|valid| valid.read([source, target].map(CorpusBuilder::new))).transpose()?;
+        let read = |path: &Option<PathBuf>, vocabulary| {
+            path.as_ref().map(|path| WordVectors::read(path, vocabulary)).transpose()
         };
-        let vectors = [read(&self.source_vectors, 0)?, read(&self.target_vectors, 1)?];
+        let source_vectors = read(&self.source_vectors, source)?;
+        let target_vectors = read(&self.target_vectors, target)?;
 
-        let (config, recipe) =
-            self.settings(!held_out.is_empty(), earlier.as_ref(), vectors.iter().flatten().next());
-        let mut model = Translator::new(
-            config,
-            vocabularies[0],
-            vocabularies[1],
-            &mut Rng::new(recipe.optimization.seed),
-        )?;
+        let any_vectors = source_vectors.as_ref().or(target_vectors.as_ref());
+        let (config, recipe) = self.settings(!held_out.is_empty(), earlier.as_ref(), any_vectors);
+        let mut model =
+            Translator::new(config, source, target, &mut Rng::new(recipe.optimization.seed))?;
         if let Some(earlier) = earlier {
             model.load_weights(&earlier.weights()).context("--init-from")?;
         }
-        job.use_vectors(vectors[0].as_ref(), vocabularies[0], model.source_embedding_mut())?;
-        job.use_vectors(vectors[1].as_ref(), vocabularies[1], model.target_embedding_mut())?;
+        job.use_vectors(source_vectors.as_ref(), source, model.source_embedding_mut())?;
+        job.use_vectors(target_vectors.as_ref(), target, model.target_embedding_mut())?;
         model.set_device(device)?;
         let summary =
             job.train(&mut model, |model, run| model.train(&corpus, valid.as_ref(), &recipe, run))?;

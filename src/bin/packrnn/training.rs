@@ -212,7 +212,9 @@ impl Job<'_> {
             let hint = if summary.interrupted { " Go on with --resume." } else { "" };
             say(format_args!("Saved {folder} after {steps} steps at {speed:.0} tokens/s.{hint}"));
             let mut fields = serde_json::to_value(summary)?;
-            more.iter().for_each(|(key, value)| fields[key] = value.clone());
+            for (key, value) in more {
+                fields[key] = value.clone();
+            }
             if self.flags.json {
                 writeln!(std::io::stdout(), "{fields}")?;
             }

@@ -61,16 +61,19 @@ impl<const STEP: usize> Strip<STEP> {
         cols: usize,
         soon: &mut Lookahead,
     ) {
+        let strip = self;
         // SAFETY: the caller's promise, passed on. Few rows take several panels at once, so that
         // enough sums are in flight to hide the latency of a multiply-add.
         unsafe {
             match rows {
-                1 => Tiles::<R, 1, STEP>(self, registers).across::<8>(cols, soon),
-                2 => Tiles::<R, 2, STEP>(self, registers).across::<4>(cols, soon),
-                3 => Tiles::<R, 3, STEP>(self, registers).across::<0>(cols, soon),
-                4 => Tiles::<R, 4, STEP>(self, registers).across::<0>(cols, soon),
-                5 => Tiles::<R, 5, STEP>(self, registers).across::<0>(cols, soon),
-                TILE_ROWS => Tiles::<R, TILE_ROWS, STEP>(self, registers).across::<0>(cols, soon),
+                1 => Tiles::<R, 1, STEP> { strip, registers }.across::<8>(cols, soon),
+                2 => Tiles::<R, 2, STEP> { strip, registers }.across::<4>(cols, soon),
+                3 => Tiles::<R, 3, STEP> { strip, registers }.across::<0>(cols, soon),
+                4 => Tiles::<R, 4, STEP> { strip, registers }.across::<0>(cols, soon),
+                5 => Tiles::<R, 5, STEP> { strip, registers }.across::<0>(cols, soon),
+                TILE_ROWS => {
+                    Tiles::<R, TILE_ROWS, STEP> { strip, registers }.across::<0>(cols, soon)
+                }
                 _ => panic!("a strip has 1 to {TILE_ROWS} rows, not {rows}"),
             }
         }
@@ -81,7 +84,10 @@ impl<const STEP: usize> Strip<STEP> {
 ///
 /// The strip is borrowed, not copied. A copy would be written after the last tile's results, and the
 /// next tile could not read it until those had left the store buffer.
-struct Tiles<'a, R, const ROWS: usize, const STEP: usize>(&'a Strip<STEP>, R);
+struct Tiles<'a, R, const ROWS: usize, const STEP: usize> {
+    strip: &'a Strip<STEP>,
+    registers: R,
+}
 
 impl<R: Registers, const ROWS: usize, const STEP: usize> Tiles<'_, R, ROWS, STEP> {
     /// Covers the columns with tiles of `WIDE` vectors, if not 0, and then of up to one panel.
@@ -91,9 +97,12 @@ impl<R: Registers, const ROWS: usize, const STEP: usize> Tiles<'_, R, ROWS, STEP
         let (lanes, width, mut col) = (R::LANES, R::PANEL_VECTORS * R::LANES, 0);
         // SAFETY: each tile lies within `cols`, and starts a panel.
         unsafe {
-            while WIDE > 0 && col + WIDE * lanes <= cols {
-                self.tile::<WIDE>(col, lanes, soon);
-                col += WIDE * lanes;
+            // A constant condition keeps the compiler from building tiles that never run.
+            if const { WIDE > 0 } {
+                while col + WIDE * lanes <= cols {
+                    self.tile::<WIDE>(col, lanes, soon);
+                    col += WIDE * lanes;
+                }
             }
             while col < cols {
                 self.panel(col, width.min(cols - col), soon);
@@ -124,7 +133,7 @@ impl<R: Registers, const ROWS: usize, const STEP: usize> Tiles<'_, R, ROWS, STEP
     #[inline(never)]
     #[expect(unsafe_code)]
     unsafe fn tile<const VECTORS: usize>(&self, col: usize, last: usize, soon: &mut Lookahead) {
-        self.1.enable(
+        self.registers.enable(
             #[inline(always)]
             // SAFETY: the caller's promise, passed on.
             || unsafe { self.multiply::<VECTORS>(col, last, soon) },
@@ -137,8 +146,8 @@ impl<R: Registers, const ROWS: usize, const STEP: usize> Tiles<'_, R, ROWS, STEP
     #[allow(clippy::needless_range_loop, reason = "the indices also address memory")]
     #[expect(unsafe_code)]
     unsafe fn multiply<const VECTORS: usize>(&self, col: usize, last: usize, soon: &mut Lookahead) {
-        let Strip { out, start, left, panel, panel_stride, depth, ahead } = *self.0;
-        let registers = self.1;
+        let Strip { out, start, left, panel, panel_stride, depth, ahead } = *self.strip;
+        let registers = self.registers;
         let (lanes, per_panel) = (R::LANES, R::PANEL_VECTORS);
         let (out, start) = (out.from(0, col), start.map(|start| start.from(0, col)));
         let panel = panel.wrapping_add(col / (per_panel * lanes) * panel_stride);

@@ -2,6 +2,7 @@
 
 use ndarray::Array1;
 
+use super::model::Examples;
 use super::{Context, LanguageModel};
 use crate::models::Likelihood;
 use crate::packed::Ragged;
@@ -90,20 +91,19 @@ impl LanguageModel {
         let inputs = &ids[..ids.len() - 1];
         let targets = &ids[1..];
         let mut all = Vec::new();
-        let batches: Vec<[Vec<&[u32]>; 2]> = match self.config.context {
+        let batches = match self.config.context {
             Context::Stream => inputs
                 .chunks(BLOCK)
                 .zip(targets.chunks(BLOCK))
-                .map(|(inputs, targets)| [vec![inputs], vec![targets]])
+                .map(|(inputs, targets)| Examples::new([inputs], [targets]))
                 .collect(),
-            Context::Sentences => vec![[
-                inputs.chunk_by(|_, &next| next != END).collect(),
-                targets.split_inclusive(|&id| id == END).collect(),
-            ]],
+            Context::Sentences => vec![Examples::new(
+                inputs.chunk_by(|_, &next| next != END),
+                targets.split_inclusive(|&id| id == END),
+            )],
         };
-        for [inputs, targets] in batches {
-            let inputs = PackedSequence::from_slices(inputs)?;
-            let targets = PackedSequence::from_slices(targets)?;
+        for batch in batches {
+            let Examples { inputs, targets } = batch?;
             let losses = Ragged::new(
                 self.losses(&inputs, &targets, state, Loss::PerToken)?,
                 targets.arrangement().clone(),

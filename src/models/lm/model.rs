@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use ndarray::Array1;
+
 use super::LmConfig;
 use crate::embedding::EmbeddingConfig;
 use crate::error::{check_probability, check_range};
@@ -24,7 +26,9 @@ use crate::{
 /// use packrnn::{Rng, text::{CorpusBuilder, VocabularyConfig}};
 ///
 /// let mut builder = CorpusBuilder::learning(VocabularyConfig::default());
-/// (0..2000).try_for_each(|_| builder.push_line("one two three"))?;
+/// for _ in 0..2000 {
+///     builder.push_line("one two three")?;
+/// }
 /// let (corpus, mut rng) = (builder.finish()?, Rng::new(1));
 /// let mut model = LanguageModel::new(LmPreset::Tiny.config(), corpus.vocabulary(), &mut rng)?;
 /// model.train(&corpus, None, &LmPreset::Tiny.recipe(), Run::in_memory())?;
@@ -203,5 +207,23 @@ impl Stored for LanguageModel {
             decoder,
         };
         model.load_weights(weights).map(|()| model)
+    }
+}
+
+/// A batch of ids, and the id that follows each.
+pub(super) struct Examples {
+    pub(super) inputs: PackedSequence<Array1<u32>>,
+    pub(super) targets: PackedSequence<Array1<u32>>,
+}
+
+impl Examples {
+    pub(super) fn new<'a>(
+        inputs: impl IntoIterator<Item = &'a [u32]>,
+        targets: impl IntoIterator<Item = &'a [u32]>,
+    ) -> Result<Self> {
+        Ok(Self {
+            inputs: PackedSequence::from_slices(inputs)?,
+            targets: PackedSequence::from_slices(targets)?,
+        })
     }
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use ndarray::Array1;
 use serde_json::{Value, json};
 
+use super::model::Examples;
 use super::{Context, LanguageModel, LmRecipe};
 use crate::error::{check_non_negative, check_range, ensure};
 use crate::models::common::{MAX_BATCH, MAX_LENGTH};
@@ -13,7 +14,7 @@ use crate::models::{Likelihood, Run, Summary};
 use crate::parts::part;
 use crate::text::{Batching, Corpus};
 use crate::train::Cluster;
-use crate::{Loss, PackedSequence, Result, Rng, State, Tape, Var, Weights};
+use crate::{Loss, Result, Rng, State, Tape, Var, Weights};
 
 /// Tokens in a batch of validation.
 const VALIDATION_TOKENS: usize = 2048;
@@ -58,8 +59,11 @@ struct Text<'a> {
 }
 
 enum Batch {
-    /// Some steps of every stream, and the factor on the rate.
-    Window(Range<usize>, f32),
+    /// Some steps of every stream.
+    Window {
+        steps: Range<usize>,
+        rate_factor: f32,
+    },
     Sentences(Vec<usize>),
 }
 
@@ -104,8 +108,8 @@ impl<'a> Text<'a> {
         let mut start = 0;
         let mut batches = Vec::new();
         while start < longest {
-            let (len, factor) = next();
-            batches.push(Batch::Window(start..start + len, factor));
+            let (len, rate_factor) = next();
+            batches.push(Batch::Window { steps: start..start + len, rate_factor });
             start += len;
         }
         batches
@@ -116,14 +120,15 @@ impl<'a> Text<'a> {
         &self,
         sequences: impl Iterator<Item = usize> + Clone,
         steps: Range<usize>,
-    ) -> Result<[PackedSequence<Array1<u32>>; 2]> {
+    ) -> Result<Examples> {
         let shifted = |shift: usize| {
-            PackedSequence::from_slices(sequences.clone().map(|sequence| {
+            let steps = steps.clone();
+            sequences.clone().map(move |sequence| {
                 let ids = &self.corpus.ids()[self.spans[sequence].clone()];
                 &ids[shift..][steps.start.min(ids.len() - 1)..steps.end.min(ids.len() - 1)]
-            }))
+            })
         };
-        Ok([shifted(0)?, shifted(1)?])
+        Examples::new(shifted(0), shifted(1))
     }
 
     fn likelihood(&self, model: &LanguageModel) -> Result<Likelihood> {
@@ -137,8 +142,8 @@ impl<'a> Text<'a> {
         };
         let (mut total, mut state) = (Likelihood::default(), None);
         for batch in batches {
-            let [inputs, targets] = match batch {
-                Batch::Window(steps, _) => self.pack(0..self.spans.len(), steps)?,
+            let Examples { inputs, targets } = match batch {
+                Batch::Window { steps, .. } => self.pack(0..self.spans.len(), steps)?,
                 Batch::Sentences(lines) => self.pack(lines.into_iter(), 0..usize::MAX)?,
             };
             total.add(
@@ -193,11 +198,11 @@ impl Task for LmTask<'_> {
         batch: &Batch,
         cluster: &Cluster,
     ) -> Result<Pass> {
-        let ([inputs, targets], state, rate_factor) = match batch {
-            Batch::Window(steps, factor) => (
+        let (Examples { inputs, targets }, state, rate_factor) = match batch {
+            Batch::Window { steps, rate_factor } => (
                 self.train.pack(self.streams.clone(), steps.clone())?,
                 self.state.take().filter(|_| steps.start > 0),
-                *factor,
+                *rate_factor,
             ),
             Batch::Sentences(lines) => {
                 let own = cluster.share(
@@ -207,7 +212,7 @@ impl Task for LmTask<'_> {
             }
         };
         let encoded = model.encode(tape, &inputs, state.as_ref())?;
-        self.state = matches!(batch, Batch::Window(..)).then(|| encoded.state().detach());
+        self.state = matches!(batch, Batch::Window { .. }).then(|| encoded.state().detach());
         let dropped = model.drop_out(tape, encoded.output(), model.config.output_dropout)?;
         let mut objective =
             tape.linear_cross_entropy(model.output_layer(), &dropped, &targets, Loss::Sum)?;

@@ -63,15 +63,20 @@ impl NmtConfig {
         Embedding::builder(side.size(), self.embedding_size).dropout(self.word_dropout)
     }
 
-    /// The encoder and the decoder.
-    fn networks(&self) -> Result<[RnnConfig; 2]> {
+    fn networks(&self) -> Result<Networks> {
         let &Self { cell, embedding_size, hidden_size, .. } = self;
         ensure(hidden_size.is_multiple_of(2), "hidden_size", "an even number", hidden_size)?;
         check_probability("dropout", self.dropout)?;
         let encoder = Rnn::builder(cell, embedding_size, hidden_size / 2).bidirectional(true);
         let decoder = Rnn::builder(cell, embedding_size.saturating_add(hidden_size), hidden_size);
-        Ok([encoder, decoder].map(|rnn| rnn.num_layers(self.num_layers).dropout(self.dropout)))
+        let stacked = |rnn: RnnConfig| rnn.num_layers(self.num_layers).dropout(self.dropout);
+        Ok(Networks { encoder: stacked(encoder), decoder: stacked(decoder) })
     }
+}
+
+struct Networks {
+    encoder: RnnConfig,
+    decoder: RnnConfig,
 }
 
 /// A bidirectional encoder, and a decoder that attends to it and is fed its own last output.
@@ -131,7 +136,7 @@ impl Translator {
         target: &Vocabulary,
         rng: &mut Rng,
     ) -> Result<Self> {
-        let [encoder, decoder] = config.networks()?;
+        let Networks { encoder, decoder } = config.networks()?;
         let hidden = config.hidden_size;
         let range = config.init_range;
         check_size(
@@ -274,7 +279,7 @@ impl Stored for Translator {
     }
 
     fn assemble(config: NmtConfig, vocabularies: &[Vocabulary], weights: &Weights) -> Result<Self> {
-        let [encoder, decoder] = config.networks()?;
+        let Networks { encoder, decoder } = config.networks()?;
         let hidden = config.hidden_size;
         let embedding = |name: &str, side: &Vocabulary| {
             let shape = [side.size(), config.embedding_size];

@@ -106,7 +106,11 @@ impl Recipe {
             }
             Decay::Plateau => {
                 let mut plateau = Plateau::new(self.decay_factor, 0).threshold(0.0);
-                history.iter().fold(1.0, |_, &loss| plateau.report(loss as f32))
+                let mut factor = 1.0;
+                for &loss in history {
+                    factor = plateau.report(loss as f32);
+                }
+                factor
             }
         }
     }

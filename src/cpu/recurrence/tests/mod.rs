@@ -88,7 +88,7 @@ fn every_cell_matches_on_more_tokens_than_one_block() {
     on_threads(4, |threads| {
         for kind in KINDS {
             let rng = &mut Rng::new(kind as u64);
-            let case = Case::new(kind, 70, &lengths(60, 36, rng), rng);
+            let case = Case::new(kind, 70, &lengths(70, 36, rng), rng);
             assert!(case.problem.input.len() > 960);
             let cuts = [Cut { groups: 1, parts: 1 }, Cut { groups: 2, parts: 2 }];
             check(&case, threads, &cuts, &format!("{kind:?}"));
