@@ -8,7 +8,9 @@ use std::ops::Range;
 #[inline]
 pub fn part(len: usize, grain: usize, parts: usize, index: usize) -> Range<usize> {
     let edge = |index: usize| {
-        if index == parts {
+        if index == 0 {
+            0
+        } else if index == parts {
             len
         } else if parts * grain > len {
             (index * grain).min(len)

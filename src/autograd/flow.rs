@@ -16,12 +16,18 @@ impl Flow<'_> {
     pub fn add(&mut self, to: Source, gradient: impl FnOnce() -> Result<Tensor>) -> Result<()> {
         match to {
             Source::Nowhere => Ok(()),
-            Source::Param(id) => self.gradients.add_by_id(id, Gradient::Dense(gradient()?)),
+            _ => self.add_tensor(to, gradient()?),
+        }
+    }
+
+    fn add_tensor(&mut self, to: Source, gradient: Tensor) -> Result<()> {
+        match to {
+            Source::Nowhere => Ok(()),
+            Source::Param(id) => self.gradients.add_by_id(id, Gradient::Dense(gradient)),
             Source::Slot(slot) => {
-                let (earlier, d) = (self.slots[slot].take(), gradient()?);
-                self.slots[slot] = Some(match earlier {
-                    Some(sum) => ops::binary(Binary::Add, sum, &d)?,
-                    None => d,
+                self.slots[slot] = Some(match self.slots[slot].take() {
+                    Some(sum) => ops::binary(Binary::Add, sum, &gradient)?,
+                    None => gradient,
                 });
                 Ok(())
             }
@@ -45,7 +51,7 @@ impl Flow<'_> {
             None => Tensor::zeros(shape)?,
         };
         add(&mut sum)?;
-        self.add(to, || Ok(sum))
+        self.add_tensor(to, sum)
     }
 
     /// Adds to some rows of a table's gradient. A parameter's stays sparse.

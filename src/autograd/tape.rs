@@ -175,11 +175,16 @@ impl Tape {
         outputs: Vec<Tensor>,
         backward: impl FnOnce(Vec<Option<Tensor>>, &mut Flow) -> Result<()> + Send + 'static,
     ) -> Vec<Var> {
-        let (tracked, first) = (wanted && self.recording, self.log.borrow().slots);
+        let tracked = wanted && self.recording;
+        self.append(outputs, tracked.then(|| Box::new(backward) as Backward))
+    }
+
+    fn append(&self, outputs: Vec<Tensor>, backward: Option<Backward>) -> Vec<Var> {
+        let (tracked, first) = (backward.is_some(), self.log.borrow().slots);
         let results = outputs.into_iter().map(|output| self.result(output, tracked)).collect();
-        if tracked {
+        if let Some(backward) = backward {
             let Log { entries, slots, .. } = &mut *self.log.borrow_mut();
-            entries.push((first..*slots, Box::new(backward)));
+            entries.push((first..*slots, backward));
         }
         results
     }

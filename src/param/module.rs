@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Param, Weights};
-use crate::{Device, Error, Result};
+use crate::{Device, Error, Result, Tensor};
 
 /// Anything that has parameters. Optimisers, saving and freezing all go through this one walk.
 ///
@@ -44,31 +44,7 @@ pub trait Module {
     /// # Errors
     /// [`Error::Weights`] lists what is missing, unexpected or misshapen. Nothing changes then.
     fn load_weights(&mut self, weights: &Weights) -> Result<()> {
-        let params = self.params();
-        let mut found = BTreeMap::new();
-        let mut misshapen = Vec::new();
-        for (name, param) in &params {
-            let Some(tensor) = weights.get(name) else { continue };
-            let (first_name, first) = *found.entry(param.id()).or_insert((name, tensor));
-            if tensor.shape() != param.shape() {
-                misshapen.push(format!("{name} is {:?}, not {:?}", tensor.shape(), param.shape()));
-            } else if first_name != name && !same_bits(first.values()?, tensor.values()?) {
-                misshapen.push(format!("{name} is tied to {first_name}, but differs from it"));
-            }
-        }
-        let absent = params.iter().filter(|(_, param)| !found.contains_key(&param.id()));
-        let missing: Vec<_> = absent.map(|(name, _)| name.clone()).collect();
-        let known: BTreeSet<_> = params.iter().map(|(name, _)| name.as_str()).collect();
-        let unexpected: Vec<_> = weights
-            .iter()
-            .filter(|(name, _)| !known.contains(name))
-            .map(|(n, _)| n.into())
-            .collect();
-        if !(missing.is_empty() && unexpected.is_empty() && misshapen.is_empty()) {
-            return Err(Error::Weights { missing, unexpected, misshapen });
-        }
-        let mut values: BTreeMap<_, _> =
-            found.into_iter().map(|(id, (_, t))| (id, t.clone())).collect();
+        let mut values = match_by_name(&self.params(), weights)?;
         for (_, param) in self.params_mut() {
             if let Some(value) = values.remove(&param.id()) {
                 param.set_value(value)?;
@@ -76,6 +52,33 @@ pub trait Module {
         }
         Ok(())
     }
+}
+
+/// The tensor in `weights` for each parameter's id.
+fn match_by_name(params: &[(String, &Param)], weights: &Weights) -> Result<BTreeMap<u64, Tensor>> {
+    let mut found = BTreeMap::new();
+    let mut misshapen = Vec::new();
+    for (name, param) in params {
+        let Some(tensor) = weights.get(name) else { continue };
+        let (first_name, first) = *found.entry(param.id()).or_insert((name, tensor));
+        if tensor.shape() != param.shape() {
+            misshapen.push(format!("{name} is {:?}, not {:?}", tensor.shape(), param.shape()));
+        } else if first_name != name && !same_bits(first.values()?, tensor.values()?) {
+            misshapen.push(format!("{name} is tied to {first_name}, but differs from it"));
+        }
+    }
+    let absent = params.iter().filter(|(_, param)| !found.contains_key(&param.id()));
+    let missing: Vec<_> = absent.map(|(name, _)| name.clone()).collect();
+    let known: BTreeSet<_> = params.iter().map(|(name, _)| name.as_str()).collect();
+    let unexpected: Vec<_> = weights
+        .iter()
+        .filter(|(name, _)| !known.contains(name))
+        .map(|(name, _)| name.into())
+        .collect();
+    if !(missing.is_empty() && unexpected.is_empty() && misshapen.is_empty()) {
+        return Err(Error::Weights { missing, unexpected, misshapen });
+    }
+    Ok(found.into_iter().map(|(id, (_, tensor))| (id, tensor.clone())).collect())
 }
 
 fn same_bits(a: &[f32], b: &[f32]) -> bool {

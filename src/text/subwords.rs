@@ -42,7 +42,8 @@ impl Subwords {
 
     pub fn parse(path: &Path, json: Value) -> Result<Self> {
         let parse = || {
-            let mut tokenizer = Tokenizer::from_bytes(json.to_string())?;
+            // `from_bytes` is generic, so it would compile the whole parser again in this crate.
+            let mut tokenizer: Tokenizer = json.to_string().parse()?;
             tokenizer.with_padding(None).with_truncation(None)?;
             Self::new(tokenizer)
         };

@@ -156,7 +156,7 @@ impl<R: Registers, const ROWS: usize, const STEP: usize> Tiles<'_, R, ROWS, STEP
         let mut sums = [[zero; VECTORS]; ROWS];
         // Hiding that the rows' pointers are related makes the compiler keep each in a register, and
         // use one index for all. Otherwise it works them out again in every iteration.
-        let left: [_; ROWS] = std::hint::black_box(std::array::from_fn(|row| left.at(row, 0)));
+        let left = std::hint::black_box(left.starts::<ROWS>());
         // SAFETY: the caller vouches for these rows and columns of each operand, and for whole panels.
         unsafe {
             if let Some(start) = start {

@@ -32,6 +32,16 @@ impl Rows {
         Self { first: self.at(row, col), ..self }
     }
 
+    /// Where each of the first `N` rows starts.
+    #[inline(always)]
+    pub fn starts<const N: usize>(self) -> [*mut f32; N] {
+        let mut starts = [self.first; N];
+        for (row, start) in starts.iter_mut().enumerate() {
+            *start = self.at(row, 0);
+        }
+        starts
+    }
+
     /// Rows that start `stride` apart, from the same first one.
     pub fn with_stride(self, stride: usize) -> Self {
         Self { stride, ..self }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::backward_row::{BackwardBlock, CellBlock, HiddenBlock};
 use super::cells;
 use super::direction::{Direction, PhasePanels};
-use super::schedule::{Area, Round, Task, rounds};
+use super::schedule::{Area, Round, Rounds, Task};
 use super::steps::History;
 use crate::cell::{Phase, Reach};
 use crate::cpu::kernels::elementwise::combine_matrices;
@@ -48,9 +48,8 @@ pub fn backward(direction: &Direction, pass: Backward) {
         d_operand: d_operand.view_mut().into_shared(),
         aside: aside.view_mut().into_shared(),
     };
-    let step_rounds = rounds(shape.cell, (0..shape.cell.phases.len()).rev());
-    let per_step = step_rounds.clone().count();
-    let all = steps.count() * per_step;
+    let rounds = Rounds::new(shape.cell, (0..shape.cell.phases.len()).rev());
+    let all = steps.count() * rounds.per_step;
     direction.run(0..steps.count(), &time_loop.panels, all + 1, &|index, task| {
         // SAFETY: `run` starts a round of a group only when the one before has ended.
         #[expect(unsafe_code)]
@@ -59,8 +58,8 @@ pub fn backward(direction: &Direction, pass: Backward) {
                 // One last product reaches the initial state.
                 return time_loop.through_first_product(0, task);
             }
-            let round = step_rounds.clone().nth(index % per_step).expect("it is below the count");
-            time_loop.run(steps.count() - 1 - index / per_step, round, task)
+            let (round, steps_done) = rounds.get(index);
+            time_loop.run(steps.count() - 1 - steps_done, round, task)
         }
     });
 }

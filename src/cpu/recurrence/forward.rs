@@ -5,9 +5,9 @@ use std::ops::Range;
 use super::cells;
 use super::direction::{Direction, PhasePanels};
 use super::forward_row::ForwardBlock;
-use super::schedule::{Area, Round, Task, rounds};
+use super::schedule::{Area, Round, Rounds, Task};
 use super::steps::Steps;
-use crate::cell::{BIAS_IH, Operand, Phase, Reach, WEIGHT_IH};
+use crate::cell::{BIAS_IH, MAX_PHASES, Operand, Phase, Reach, WEIGHT_IH};
 use crate::cpu::kernels::elementwise::combine_matrices;
 use crate::cpu::matmul::{Layout, Start, gate_columns, gate_grain, product, product_block};
 use crate::cpu::memory::{Mat, MatBuf, MatMut, SharedMat};
@@ -59,10 +59,15 @@ pub fn forward(direction: &Direction, pass: Forward, space: &mut Workspace) {
 
     let (batch, gate_cols) = (pass.state.hidden.rows(), cell.gates * units);
     let rows_ahead = (AHEAD_FLOATS / gate_cols).max(AHEAD_ROWS * threads.count()).max(batch);
-    if pass.save {
-        space.slots.resize(steps.tokens(), cell.slots * units);
+    let (slot_rows, slot_count) = if pass.save {
+        (steps.tokens(), cell.slots)
     } else {
-        space.slots.resize(steps.tokens().min(rows_ahead), cell.inference_slots() * units);
+        (steps.tokens().min(rows_ahead), cell.inference_slots())
+    };
+    space.slots.resize(slot_rows, slot_count * units);
+    let mut grains = [0; MAX_PHASES];
+    for (grain, phase) in grains.iter_mut().zip(cell.phases) {
+        *grain = gate_grain(phase.gates.len());
     }
     let widest = (0..cell.phases.len()).map(|phase| panels.of(phase).cols()).max();
     space.sums.resize(batch, widest.unwrap_or(0));
@@ -74,6 +79,8 @@ pub fn forward(direction: &Direction, pass: Forward, space: &mut Workspace) {
     let mut time_loop = TimeLoop {
         direction,
         panels,
+        grains,
+        slot_count,
         from_zero: pass.from_zero,
         save: pass.save,
         first_token: 0,
@@ -84,8 +91,7 @@ pub fn forward(direction: &Direction, pass: Forward, space: &mut Workspace) {
         output: pass.output.into_shared(),
         cells: pass.cells.map(MatMut::into_shared),
     };
-    let step_rounds = rounds(cell, 0..cell.phases.len());
-    let per_step = step_rounds.clone().count();
+    let rounds = Rounds::new(cell, 0..cell.phases.len());
     let mut first = 0;
     while first < steps.count() {
         let (end, tokens) = steps_that_fit(steps, first, rows_ahead);
@@ -97,12 +103,13 @@ pub fn forward(direction: &Direction, pass: Forward, space: &mut Workspace) {
         let bias = Start::bias(direction.vector(BIAS_IH));
         product(threads, projected, bias, pass.input.row_block(tokens), input_weights);
 
-        direction.run(first..end, &time_loop.panels, (end - first) * per_step, &|index, task| {
-            let round = step_rounds.clone().nth(index % per_step).expect("it is below the count");
+        let count = (end - first) * rounds.per_step;
+        direction.run(first..end, &time_loop.panels, count, &|index, task| {
+            let (round, steps_done) = rounds.get(index);
             // SAFETY: `run` starts a round of a group only when the one before has ended.
             #[expect(unsafe_code)]
             unsafe {
-                time_loop.run(first + index / per_step, round, task)
+                time_loop.run(first + steps_done, round, task)
             }
         });
         first = end;
@@ -136,6 +143,9 @@ fn drop_out(mut dropped: MatMut, hidden: Mat, mask: Option<Mat>) {
 struct TimeLoop<'a> {
     direction: &'a Direction<'a>,
     panels: PhasePanels<'a>,
+    /// For each phase, the units at whose multiples tasks may divide its columns.
+    grains: [usize; MAX_PHASES],
+    slot_count: usize,
     from_zero: bool,
     save: bool,
     /// The token in the first row of `slots`.
@@ -158,7 +168,7 @@ impl<'a> TimeLoop<'a> {
         let direction = self.direction;
         let phase = &direction.phases()[round.phase];
         let reach = if round.product { Reach::Unit } else { Reach::Row };
-        let (width, grain) = (direction.width(phase), gate_grain(phase.gates.len()));
+        let (width, grain) = (direction.width(phase), self.grains[round.phase]);
         let Some(area) = task.area((direction.steps, step), reach, width, grain) else { return };
         // SAFETY: the caller's promise, passed on.
         unsafe {
@@ -233,7 +243,7 @@ impl<'a> TimeLoop<'a> {
             result,
             slots,
             units,
-            slot_count: self.slots.cols() / units,
+            slot_count: self.slot_count,
             operand_slot: phase.operand.slot(),
             save: self.save,
             sums: self.sums.block(sequences.clone(), sum_cols(phase, area)),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::steps::Steps;
-use crate::cell::{Declaration, Reach};
+use crate::cell::{Declaration, MAX_PHASES, Reach};
 use crate::cpu::setup::setup;
 use crate::cpu::threads::Threads;
 use crate::parts::part;
@@ -115,6 +115,7 @@ pub struct Area {
 impl Task {
     /// This task's area in a matrix of `width` columns, unless it is empty. With [`Reach::Unit`] the
     /// group's tasks divide the columns, at multiples of `grain`, and otherwise the rows.
+    #[inline]
     pub fn area(
         &self,
         (steps, step): (Steps, usize),
@@ -138,7 +139,7 @@ impl Task {
 }
 
 /// What the tasks do in one round, for one phase.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Round {
     pub phase: usize,
     /// Whether they do the product that feeds the phase's work.
@@ -146,18 +147,39 @@ pub struct Round {
     pub work: bool,
 }
 
-/// The rounds of one step, for these phases in this order. Work that reaches across a row must wait
-/// until every task's columns of the product are there, so it has a round of its own.
-pub fn rounds(
-    cell: &Declaration,
-    phases: impl Iterator<Item = usize> + Clone,
-) -> impl Iterator<Item = Round> + Clone {
-    phases.flat_map(|phase| {
-        let is_fused = cell.phases[phase].reach == Reach::Unit;
-        let first = Round { phase, product: true, work: is_fused };
-        let second = (!is_fused).then_some(Round { phase, product: false, work: true });
-        std::iter::once(first).chain(second)
-    })
+/// The rounds of one step.
+pub struct Rounds {
+    rounds: [Round; 2 * MAX_PHASES],
+    pub per_step: usize,
+}
+
+impl Rounds {
+    /// For these phases in this order. Work that reaches across a row must wait until every task's
+    /// columns of the product are there, so it has a round of its own.
+    pub fn new(cell: &Declaration, phases: impl Iterator<Item = usize>) -> Self {
+        let mut all = Self { rounds: Default::default(), per_step: 0 };
+        for phase in phases {
+            match cell.phases[phase].reach {
+                Reach::Unit => all.push(Round { phase, product: true, work: true }),
+                Reach::Row => {
+                    all.push(Round { phase, product: true, work: false });
+                    all.push(Round { phase, product: false, work: true });
+                }
+            }
+        }
+        all
+    }
+
+    fn push(&mut self, round: Round) {
+        self.rounds[self.per_step] = round;
+        self.per_step += 1;
+    }
+
+    /// Round number `index` of a loop, and how many whole steps come before it.
+    #[inline]
+    pub fn get(&self, index: usize) -> (Round, usize) {
+        (self.rounds[index % self.per_step], index / self.per_step)
+    }
 }
 
 #[cfg(test)]
