@@ -1,6 +1,6 @@
 //! Single steps on the CPU, in buffers that are kept from one step to the next.
 
-use ndarray::{ArrayViewD, aview_mut1};
+use ndarray::{ArrayView2, ArrayViewD, aview_mut1};
 
 use crate::cpu::memory::{MatBuf, MatMut};
 use crate::cpu::recurrence::{Direction, Forward, Steps, Workspace, forward};
@@ -21,7 +21,8 @@ pub struct Stream {
 impl Stream {
     /// Takes the next step's `[B, I]` input.
     pub fn set_input(&mut self, input: ArrayViewD<f32>) {
-        self.input.resize(input.shape()[0], input.shape()[1]);
+        let input: ArrayView2<f32> = input.into_dimensionality().expect("the shape was checked");
+        self.input.resize(input.nrows(), input.ncols());
         for (index, row) in input.rows().into_iter().enumerate() {
             aview_mut1(self.input.view_mut().row(index)).assign(&row);
         }

@@ -1,3 +1,5 @@
+use std::sync::Once;
+
 use loom::cell::UnsafeCell;
 use loom::sync::{Arc, Mutex};
 
@@ -30,6 +32,15 @@ struct Fresh;
 impl Workers for Fresh {
     fn offer(&self, job: Box<dyn FnOnce() + Send>) {
         loom::thread::spawn(job);
+    }
+}
+
+/// Takes the first offer, and drops the others.
+struct OnlyOne(Once);
+
+impl Workers for OnlyOne {
+    fn offer(&self, job: Box<dyn FnOnce() + Send>) {
+        self.0.call_once(|| Fresh.offer(job));
     }
 }
 
@@ -91,10 +102,15 @@ fn sum_in_rounds(workers: &dyn Workers, rounds: usize, parts: usize) {
     }
 }
 
+/// Rounds are checked on two threads. Given two that poll, loom would never run a third.
 #[test]
 fn a_round_sees_all_of_the_round_before() {
     check(4, || sum_in_rounds(&Fresh, 3, 2));
-    check(2, || sum_in_rounds(&Fresh, 2, 3));
+}
+
+#[test]
+fn the_part_of_a_worker_that_never_comes_is_done_once() {
+    check(4, || sum_in_rounds(&OnlyOne(Once::new()), 2, 3));
 }
 
 #[test]
