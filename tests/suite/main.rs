@@ -29,4 +29,5 @@ mod resuming;
 mod tape;
 mod text;
 mod threads;
+#[cfg(feature = "cli")]
 mod version_1;

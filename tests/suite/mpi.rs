@@ -6,8 +6,8 @@ use std::process::{Command, Stdio};
 use packrnn::Weights;
 
 use crate::checkpoints::assert_same_run;
-use crate::program::{PROGRAM, SMALL_LM, SMALL_NMT, run, texts};
-use crate::resuming::{await_progress, saved_step, signal};
+use crate::program::{PROGRAM, SMALL_LM, SMALL_NMT, run, saved_step, texts};
+use crate::resuming::{await_progress, signal};
 use crate::support::*;
 
 fn mpirun(folder: impl AsRef<Path>, ranks: usize, arguments: &str) -> Command {

@@ -53,6 +53,12 @@ pub fn run(folder: impl AsRef<Path>, arguments: &str, input: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+pub fn saved_step(folder: &Path) -> u64 {
+    let state = fs::read(folder.join("training.json")).unwrap_or_default();
+    serde_json::from_slice::<Value>(&state)
+        .map_or(0, |state| state["position"]["step"].as_u64().unwrap())
+}
+
 fn json(output: &str) -> Vec<Value> {
     output.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
 }

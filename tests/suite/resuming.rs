@@ -8,14 +8,8 @@ use packrnn::Rng;
 use packrnn::models::{LanguageModel, Translator};
 
 use crate::checkpoints::assert_same_run;
-use crate::program::{PROGRAM, SMALL_LM, SMALL_NMT, command, run, texts};
+use crate::program::{PROGRAM, SMALL_LM, SMALL_NMT, command, run, saved_step, texts};
 use crate::support::*;
-
-pub fn saved_step(folder: &Path) -> u64 {
-    let state = std::fs::read(folder.join("training.json")).unwrap_or_default();
-    serde_json::from_slice::<serde_json::Value>(&state)
-        .map_or(0, |state| state["position"]["step"].as_u64().unwrap())
-}
 
 /// Waits until a run has saved a later step than `after`, or has ended.
 pub fn await_progress(child: &mut Child, folder: &Path, after: u64) {

@@ -8,8 +8,7 @@ use packrnn::train::{Checkpoints, Plateau};
 use packrnn::{Linear, Module, Optimizer, Rng, Weights};
 use tempfile::TempDir;
 
-use crate::program::{SMALL_LM, SMALL_NMT, run, texts};
-use crate::resuming::saved_step;
+use crate::program::{SMALL_LM, SMALL_NMT, run, saved_step, texts};
 use crate::support::*;
 
 /// The texts, with a copy of a fixture in the folder `copy`.
