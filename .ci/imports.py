@@ -63,7 +63,9 @@ class Crate:
             return module
         first, rest = path[0], path[1:]
         if first in ("crate", "super", "self"):
-            return self.resolve({"crate": ("crate",), "super": module[:-1]}.get(first, module), rest)
+            return self.resolve(
+                {"crate": ("crate",), "super": module[:-1]}.get(first, module), rest
+            )
         # A function may have the name of the module that it is re-exported from. Both lead there.
         if (*module, first) in self.code:
             return self.resolve((*module, first), rest)
@@ -120,7 +122,7 @@ def read_crate(folder: Path) -> Crate:
 
 def main() -> int:
     root = Path(__file__).parent.parent
-    layout = (root / "docs/architecture.md").read_text().split("## Layout")[1].split("\n## ")[0]
+    layout = (root / "docs/architecture.md").read_text().split("## Layout")[1].split("\n#")[0]
     first_column = " ".join(re.findall(r"^\|([^|]*)\|", layout, re.MULTILINE))
     order = re.findall(r"`(\w+)`", first_column)
 

@@ -85,7 +85,7 @@ impl LmConfig {
             .weight_dropout(self.weight_dropout)
             .state_dropout(self.state_dropout)
             .zoneout(self.zoneout)
-            .cell_zoneout(if self.cell == crate::Cell::Lstm { self.zoneout } else { 0.0 });
+            .cell_zoneout(if self.cell.declaration().has_cell_state { self.zoneout } else { 0.0 });
         let rnn = if self.locked_dropout {
             rnn.locked_hidden_dropout(self.hidden_dropout)
         } else {
