@@ -1,7 +1,7 @@
 //! The recurrent cells, declared as data.
 //!
 //! The time loop, the layer, initialisation and the parameters' names read a cell's [`Declaration`],
-//! and never ask which cell it is. A backend supplies only the equations of each [`Work`].
+//! and never ask which cell it is. A backend supplies only the code for each of the [`Equations`].
 //!
 //! H counts a layer's hidden units, P is the width of its output, I that of its input, and G counts
 //! its gates.
@@ -31,11 +31,11 @@ pub enum Cell {
 impl Cell {
     pub(crate) fn declaration(self) -> &'static Declaration {
         match self {
-            Self::Lstm => &LSTM,
-            Self::Gru => &GRU,
-            Self::GruResetFirst => &GRU_RESET_FIRST,
-            Self::RnnTanh => &RNN_TANH,
-            Self::RnnRelu => &RNN_RELU,
+            Self::Lstm => const { LSTM.checked() },
+            Self::Gru => const { GRU.checked() },
+            Self::GruResetFirst => const { GRU_RESET_FIRST.checked() },
+            Self::RnnTanh => const { RNN_TANH.checked() },
+            Self::RnnRelu => const { RNN_RELU.checked() },
         }
     }
 }
@@ -46,6 +46,10 @@ impl Cell {
 /// input's projection, `weight_ih * x + bias_ih`. The forward equations overwrite the slots with what
 /// they save. The backward equations overwrite them with gradients: that of gate `g` of the input's
 /// projection goes to slot `g`, and the others go where the phases and the parameters say.
+///
+/// A slot that holds a phase's operand is never overwritten, since that weight's gradient needs it.
+/// Add a slot for each further value that the backward pass needs, or that one phase's backward
+/// equations hand to an earlier phase's.
 #[derive(Debug)]
 pub struct Declaration {
     /// What error messages call it.
@@ -56,7 +60,7 @@ pub struct Declaration {
     /// Whether the equations read the old hidden state, and not only its products. It is a hint for
     /// prefetching.
     pub reads_hidden: bool,
-    /// They start with [`WEIGHT_IH`], [`WEIGHT_HH`], [`BIAS_IH`] and [`BIAS_HH`].
+    /// The parameters. The first four must be [`WEIGHT_IH`], [`WEIGHT_HH`], [`BIAS_IH`] and [`BIAS_HH`].
     pub parameters: &'static [Parameter],
     /// How many slots a token has in training.
     pub slots: usize,
@@ -68,35 +72,35 @@ pub struct Declaration {
     pub projected: Option<&'static Declaration>,
 }
 
-/// A matrix product, and then some work on its sums.
+/// A matrix product, and then some equations on its sums.
 #[derive(Debug)]
 pub struct Phase {
     pub operand: Operand,
-    /// The numbers of the product's parameters.
+    /// The product's weight and bias, as indices into [`Declaration::parameters`].
     pub weight: usize,
     pub bias: Option<usize>,
-    /// The blocks of the weight's rows that the product takes.
+    /// The gates that the product computes. A weight has the rows of one gate after another.
     pub gates: Range<usize>,
-    /// The rows in each of those blocks, and so the width of the phase's result.
+    /// The rows of each gate, and so the columns of the phase's result: H or P.
     pub width: Size,
     /// For each of `gates`, the slot in which the backward equations leave its sums' gradient.
     pub gradient_slots: &'static [usize],
-    pub work: Work,
+    pub equations: Equations,
     pub reach: Reach,
 }
 
 /// What a phase multiplies by its weight.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operand {
-    /// The hidden state, after any state dropout. Every first phase has this operand, and no other.
+    /// The hidden state, after any state dropout. The first phase must take this, and later ones must not.
     State,
     /// The result of the phase before, which the time loop puts in this slot.
     Slot(usize),
 }
 
-/// The equations of a phase.
+/// What a phase computes from its product.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Work {
+pub enum Equations {
     Lstm,
     Gru,
     ResetState,
@@ -109,7 +113,7 @@ pub enum Work {
     NormalizedTanh,
 }
 
-/// Which sums the work on one unit reads.
+/// Which sums the equations read for one unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
     /// Those of that unit alone, so threads can divide a row between them.
@@ -133,7 +137,7 @@ pub enum Kind {
     Bias,
     /// A vector that the equations read, and that starts at `initial`. The backward equations leave
     /// each token's term of its gradient in the slots from `gradient_slot`.
-    #[cfg_attr(not(test), expect(dead_code, reason = "only the tests have such a cell"))]
+    #[cfg_attr(not(test), allow(dead_code, reason = "only the tests have such a cell"))]
     Vector {
         initial: f32,
         gradient_slot: usize,
@@ -148,7 +152,7 @@ pub enum Size {
     /// H.
     Units,
     /// P.
-    Width,
+    Outputs,
     /// G·H.
     AllGates,
 }
@@ -165,7 +169,7 @@ pub const MAX_PHASES: usize = 4;
 
 const COMMON: [Parameter; 4] = [
     Parameter { name: "weight_ih", shape: &[Size::AllGates, Size::Inputs], kind: Kind::Weight },
-    Parameter { name: "weight_hh", shape: &[Size::AllGates, Size::Width], kind: Kind::Weight },
+    Parameter { name: "weight_hh", shape: &[Size::AllGates, Size::Outputs], kind: Kind::Weight },
     Parameter { name: "bias_ih", shape: &[Size::AllGates], kind: Kind::Bias },
     Parameter { name: "bias_hh", shape: &[Size::AllGates], kind: Kind::Bias },
 ];
@@ -176,7 +180,7 @@ const fn common_and(extra: Parameter) -> [Parameter; 5] {
 }
 
 /// A phase that multiplies the state by the first gates of `weight_hh`.
-const fn from_state(gradient_slots: &'static [usize], work: Work) -> Phase {
+const fn from_state(gradient_slots: &'static [usize], equations: Equations) -> Phase {
     Phase {
         operand: Operand::State,
         weight: WEIGHT_HH,
@@ -184,7 +188,7 @@ const fn from_state(gradient_slots: &'static [usize], work: Work) -> Phase {
         gates: 0..gradient_slots.len(),
         width: Size::Units,
         gradient_slots,
-        work,
+        equations,
         reach: Reach::Unit,
     }
 }
@@ -196,7 +200,7 @@ const LSTM: Declaration = Declaration {
     reads_hidden: false,
     parameters: &COMMON,
     slots: 5,
-    phases: &[from_state(&[0, 1, 2, 3], Work::Lstm)],
+    phases: &[from_state(&[0, 1, 2, 3], Equations::Lstm)],
     forget_gate: Some(1),
     projected: Some(&PROJECTED_LSTM),
 };
@@ -208,20 +212,20 @@ const PROJECTED_LSTM: Declaration = Declaration {
     reads_hidden: false,
     parameters: &common_and(Parameter {
         name: "weight_hr",
-        shape: &[Size::Width, Size::Units],
+        shape: &[Size::Outputs, Size::Units],
         kind: Kind::Weight,
     }),
     slots: 7,
     phases: &[
-        from_state(&[0, 1, 2, 3], Work::Lstm),
+        from_state(&[0, 1, 2, 3], Equations::Lstm),
         Phase {
             operand: Operand::Slot(5),
             weight: WEIGHT_HR,
             bias: None,
             gates: 0..1,
-            width: Size::Width,
+            width: Size::Outputs,
             gradient_slots: &[6],
-            work: Work::Identity,
+            equations: Equations::Identity,
             reach: Reach::Unit,
         },
     ],
@@ -238,7 +242,7 @@ const GRU: Declaration = Declaration {
     reads_hidden: true,
     parameters: &COMMON,
     slots: 4,
-    phases: &[from_state(&[0, 1, 3], Work::Gru)],
+    phases: &[from_state(&[0, 1, 3], Equations::Gru)],
     forget_gate: Some(1),
     projected: None,
 };
@@ -246,11 +250,11 @@ const GRU: Declaration = Declaration {
 const GRU_RESET_FIRST: Declaration = Declaration {
     description: "the GRU that resets first",
     phases: &[
-        from_state(&[0, 1], Work::ResetState),
+        from_state(&[0, 1], Equations::ResetState),
         Phase {
             operand: Operand::Slot(3),
             gates: 2..3,
-            ..from_state(&[2], Work::ResetFirstCandidate)
+            ..from_state(&[2], Equations::ResetFirstCandidate)
         },
     ],
     ..GRU
@@ -263,12 +267,13 @@ const RNN_TANH: Declaration = Declaration {
     reads_hidden: false,
     parameters: &COMMON,
     slots: 1,
-    phases: &[from_state(&[0], Work::Tanh)],
+    phases: &[from_state(&[0], Equations::Tanh)],
     forget_gate: None,
     projected: None,
 };
 
-const RNN_RELU: Declaration = Declaration { phases: &[from_state(&[0], Work::Relu)], ..RNN_TANH };
+const RNN_RELU: Declaration =
+    Declaration { phases: &[from_state(&[0], Equations::Relu)], ..RNN_TANH };
 
 /// An Elman cell with a norm over the row and a gain. It tests what no public cell uses.
 #[cfg(test)]
@@ -279,11 +284,51 @@ pub const NORMALIZED_TANH: Declaration = Declaration {
         kind: Kind::Vector { initial: 1.0, gradient_slot: 1 },
     }),
     slots: 2,
-    phases: &[Phase { reach: Reach::Row, ..from_state(&[0], Work::NormalizedTanh) }],
+    phases: &[Phase { reach: Reach::Row, ..from_state(&[0], Equations::NormalizedTanh) }],
     ..RNN_TANH
 };
 
 impl Declaration {
+    /// Fails to compile if the declaration breaks a rule on which the time loop's safety rests.
+    pub const fn checked(&'static self) -> &'static Self {
+        assert!(self.gates <= self.slots && self.slots < 64, "a cell has from `gates` to 63 slots");
+        assert!(self.parameters.len() <= MAX_PARAMETERS && self.phases.len() <= MAX_PHASES);
+        let mut operand_slots = 0u64;
+        let mut index = 0;
+        while index < self.phases.len() {
+            let phase = &self.phases[index];
+            assert!(matches!(phase.width, Size::Units | Size::Outputs), "a phase is H or P wide");
+            assert!(phase.gradient_slots.len() == phase.gates.end - phase.gates.start);
+            match phase.operand {
+                Operand::State => assert!(index == 0, "only the first phase takes the state"),
+                Operand::Slot(slot) => {
+                    assert!(index > 0, "the first phase takes the state");
+                    let is_free = slot < self.slots && operand_slots & (1 << slot) == 0;
+                    assert!(is_free, "each operand needs a slot of its own");
+                    operand_slots |= 1 << slot;
+                }
+            }
+            index += 1;
+        }
+        if let Some(projected) = self.projected {
+            projected.checked();
+        }
+        self
+    }
+
+    /// A bit for each slot that a phase's backward equations may write to. That leaves out the
+    /// operands, and the next phase's gradients, which other threads may still be multiplying.
+    pub fn writable_slots(&self, phase: usize) -> u64 {
+        let mut bits = (1 << self.slots) - 1;
+        for slot in self.phases.iter().filter_map(|phase| phase.operand.slot()) {
+            bits &= !(1 << slot);
+        }
+        for slot in self.phases.get(phase + 1).map_or(&[][..], |next| next.gradient_slots) {
+            bits &= !(1 << slot);
+        }
+        bits
+    }
+
     /// How many slots a token has in inference: those of the gates and of the phases' operands.
     pub fn inference_slots(&self) -> usize {
         let operands = self.phases.iter().filter_map(|phase| phase.operand.slot());
@@ -314,5 +359,25 @@ impl Phase {
             next_gate = gates.end;
             GateRun { gates, first_slot: slots[0] }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[should_panic = "each operand needs a slot of its own"]
+    fn two_phases_cannot_take_one_slot() {
+        const SECOND: Phase =
+            Phase { operand: Operand::Slot(3), ..from_state(&[2], Equations::Identity) };
+        const FIRST: Phase = from_state(&[0, 1], Equations::ResetState);
+        static BAD: Declaration = Declaration { phases: &[FIRST, SECOND, SECOND], ..GRU };
+        BAD.checked();
+    }
+
+    #[test]
+    fn backward_equations_cannot_overwrite_what_a_product_still_needs() {
+        assert_eq!([0, 1].map(|phase| GRU_RESET_FIRST.writable_slots(phase)), [0b0011, 0b0111]);
     }
 }

@@ -12,7 +12,7 @@ pub struct LayerShape {
     /// H.
     pub units: usize,
     /// P: H, or the width of the projection.
-    pub width: usize,
+    pub outputs: usize,
 }
 
 impl LayerShape {
@@ -20,7 +20,7 @@ impl LayerShape {
         match size {
             Size::Inputs => self.inputs,
             Size::Units => self.units,
-            Size::Width => self.width,
+            Size::Outputs => self.outputs,
             Size::AllGates => self.cell.gates * self.units,
         }
     }
@@ -28,7 +28,7 @@ impl LayerShape {
     /// The width of each part of one direction's state. It is 0 for a part that the cell lacks.
     pub fn state_widths(&self) -> StateParts<usize> {
         let cell = if self.cell.has_cell_state { self.units } else { 0 };
-        StateParts { hidden: self.width, cell }
+        StateParts { hidden: self.outputs, cell }
     }
 }
 
@@ -145,13 +145,16 @@ pub struct Masks<T> {
     /// `[B, P]`: state dropout's factors on the hidden state, where it enters a product.
     pub state: Option<T>,
     /// `[N, P]` and `[N, H]`: the fraction of its old value that zoneout keeps in each unit.
-    pub kept: StateParts<Option<T>>,
+    pub zoneout: StateParts<Option<T>>,
 }
 
 impl<T> Masks<T> {
     pub fn try_map<'a, U>(&'a self, mut f: impl FnMut(&'a T) -> Result<U>) -> Result<Masks<U>> {
         let mut optional = |mask: &'a Option<T>| mask.as_ref().map(&mut f).transpose();
-        Ok(Masks { state: optional(&self.state)?, kept: self.kept.as_ref().try_map(optional)? })
+        Ok(Masks {
+            state: optional(&self.state)?,
+            zoneout: self.zoneout.as_ref().try_map(optional)?,
+        })
     }
 }
 

@@ -6,7 +6,7 @@ pub struct Mask {
     seed: u64,
     /// A position is dropped if 24 bits of its hash are below this.
     threshold: u32,
-    kept: f32,
+    scale: f32,
 }
 
 /// The 32-bit finaliser of MurmurHash3, whose constants make each input bit flip half of the output.
@@ -23,7 +23,7 @@ impl Mask {
         Self {
             seed,
             threshold: (p * (1 << 24) as f32) as u32,
-            kept: if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 },
+            scale: if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 },
         }
     }
 
@@ -32,6 +32,6 @@ impl Mask {
     pub fn factor(self, position: usize) -> f32 {
         let hash =
             mix(mix(position as u32 ^ self.seed as u32).wrapping_add((self.seed >> 32) as u32));
-        if hash >> 8 < self.threshold { 0.0 } else { self.kept }
+        if hash >> 8 < self.threshold { 0.0 } else { self.scale }
     }
 }

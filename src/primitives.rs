@@ -64,12 +64,12 @@ pub enum Binary {
     },
 
     // Partial derivatives of the binary functions above, by `a` or by `b`.
-    DivByB,
+    DivPartialB,
     /// One half where the two are equal.
-    MaxByA,
-    SquaredErrorByA,
-    LogisticLossByA,
-    KlTermByB,
+    MaxPartialA,
+    SquaredErrorPartialA,
+    LogisticLossPartialA,
+    KlTermPartialB,
 }
 
 /// How the rows of a group become one, column by column. NaN in a group comes out as NaN.
@@ -117,7 +117,7 @@ pub struct Labels {
     pub classes: Indices,
     pub class_weights: Option<Vec<f32>>,
     /// The fraction of a target that label smoothing leaves with its own class.
-    pub kept: f32,
+    pub own_fraction: f32,
     /// The fraction that it gives to each class, before that class's weight.
     pub spread_to_each: f32,
     /// The weighted sum of those fractions over the classes.

@@ -133,7 +133,7 @@ impl Tensor {
     /// A tensor of data that is made on the host, such as random draws or a file's numbers. There
     /// must be enough of them.
     pub(crate) fn from_values(shape: &[usize], values: impl Iterator<Item = f32>) -> Result<Self> {
-        let mut buffer = Buffer::stale(check_size("a result", shape)?);
+        let mut buffer = Buffer::unfilled(check_size("a result", shape)?);
         for (element, value) in buffer.iter_mut().zip(values) {
             *element = value;
         }

@@ -11,15 +11,17 @@ use crate::{Result, ops};
 /// for each sequence would pass for one for each token.
 fn check_no_plain_rows(
     operation: &str,
-    (plain, shape): (&impl Batch, &[usize]),
-    (other, others): (&impl Batch, &[usize]),
+    plain: &impl Batch,
+    shape: &[usize],
+    other: &impl Batch,
+    other_shape: &[usize],
 ) -> Result<()> {
     let mixed = plain.form().sequences().is_none() && other.form().sequences().is_some();
     ensure(
-        !mixed || shape.len() != others.len() || shape[0] == 1,
+        !mixed || shape.len() != other_shape.len() || shape[0] == 1,
         operation,
         format_args!(
-            "a ragged batch beside the ragged {others:?} (see `repeat` and `Ragged::new`)"
+            "a ragged batch beside the ragged {other_shape:?} (see `repeat` and `Ragged::new`)"
         ),
         format_args!("the plain {shape:?}"),
     )
@@ -100,10 +102,9 @@ impl Tape {
         operator: Operator,
     ) -> Result<Var> {
         let (left, right) = (self.take(operation, a)?, self.take(operation, b)?);
-        let (a, b) = ((a, left.shape()), (b, right.shape()));
-        check_no_plain_rows(operation, a, b)?;
-        check_no_plain_rows(operation, b, a)?;
-        let shape = common_shape(operation, a, b)?;
+        check_no_plain_rows(operation, a, left.shape(), b, right.shape())?;
+        check_no_plain_rows(operation, b, right.shape(), a, left.shape())?;
+        let shape = common_shape(operation, a, left.shape(), b, right.shape())?;
         self.apply_operator(operator, left, right, &shape)
     }
 

@@ -7,10 +7,11 @@ use crate::{Error, Result, ops};
 /// The shape that both operands stretch to. A ragged one must keep its tokens on axis 0.
 pub fn common_shape(
     operation: &str,
-    a: (&impl Batch, &[usize]),
-    b: (&impl Batch, &[usize]),
+    a: &impl Batch,
+    a_shape: &[usize],
+    b: &impl Batch,
+    b_shape: &[usize],
 ) -> Result<Vec<usize>> {
-    let ((a, a_shape), (b, b_shape)) = (a, b);
     let (a_ragged, b_ragged) = (a.form().sequences(), b.form().sequences());
     check_same_rows(operation, a_ragged, b_ragged)?;
     let mismatch = |expected: &str| {

@@ -8,25 +8,27 @@ use crate::{Result, Tensor};
 #[derive(Clone, Copy)]
 pub struct Function {
     pub forward: Unary,
-    /// It takes the output's gradient and what is `kept`, and gives the input's gradient.
+    /// It takes the output's gradient and what is `saved`, and gives the input's gradient.
     pub backward: Binary,
-    pub kept: Kept,
+    pub saved: Saved,
 }
 
-/// What a [`Function`] keeps for its backward pass.
+/// What a [`Function`] saves for its backward pass.
 #[derive(Clone, Copy)]
-pub enum Kept {
+pub enum Saved {
     Input,
     Output,
 }
 
 impl Function {
+    /// A function whose derivative is written in terms of its input.
     pub fn by_input(forward: Unary, backward: Binary) -> Self {
-        Self { forward, backward, kept: Kept::Input }
+        Self { forward, backward, saved: Saved::Input }
     }
 
+    /// A function whose derivative is written in terms of its output.
     pub fn by_output(forward: Unary, backward: Binary) -> Self {
-        Self { forward, backward, kept: Kept::Output }
+        Self { forward, backward, saved: Saved::Output }
     }
 }
 
@@ -65,13 +67,13 @@ pub const MUL: Operator = Operator {
 pub const DIV: Operator = Operator {
     forward: Binary::Div,
     by_a: |d, _, b| binary(Binary::Div, d, b),
-    by_b: |d, a, b| chain(d, Binary::DivByB, a, b),
+    by_b: |d, a, b| chain(d, Binary::DivPartialB, a, b),
 };
 
 pub const MAXIMUM: Operator = Operator {
     forward: Binary::Max,
-    by_a: |d, a, b| chain(d, Binary::MaxByA, a, b),
-    by_b: |d, a, b| chain(d, Binary::MaxByA, b, a),
+    by_a: |d, a, b| chain(d, Binary::MaxPartialA, a, b),
+    by_b: |d, a, b| chain(d, Binary::MaxPartialA, b, a),
 };
 
 /// The smaller side gets the gradient that the maximum gives to the larger.
@@ -80,18 +82,18 @@ pub const MINIMUM: Operator =
 
 pub const SQUARED_ERROR: Operator = Operator {
     forward: Binary::SquaredError,
-    by_a: |d, x, target| chain(d, Binary::SquaredErrorByA, x, target),
-    by_b: |d, x, target| chain(d, Binary::SquaredErrorByA, target, x),
+    by_a: |d, x, target| chain(d, Binary::SquaredErrorPartialA, x, target),
+    by_b: |d, x, target| chain(d, Binary::SquaredErrorPartialA, target, x),
 };
 
 pub const BINARY_CROSS_ENTROPY: Operator = Operator {
     forward: Binary::LogisticLoss,
-    by_a: |d, x, target| chain(d, Binary::LogisticLossByA, x, target),
+    by_a: |d, x, target| chain(d, Binary::LogisticLossPartialA, x, target),
     by_b: |d, x, _| binary(Binary::Mul, negated(x)?, &d),
 };
 
 pub const KL_TERM: Operator = Operator {
     forward: Binary::KlTerm,
     by_a: |d, _, target| binary(Binary::Mul, negated(target)?, &d),
-    by_b: |d, x, target| chain(d, Binary::KlTermByB, x, target),
+    by_b: |d, x, target| chain(d, Binary::KlTermPartialB, x, target),
 };

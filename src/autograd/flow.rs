@@ -7,7 +7,7 @@ use crate::{Gradients, Result, RowGradient, Tensor};
 
 /// The gradients so far in a backward pass.
 pub(super) struct Flow<'a> {
-    pub slots: Vec<Option<Tensor>>,
+    pub nodes: Vec<Option<Tensor>>,
     pub gradients: &'a mut Gradients,
 }
 
@@ -24,8 +24,8 @@ impl Flow<'_> {
         match to {
             Source::Nowhere => Ok(()),
             Source::Param(id) => self.gradients.add_by_id(id, Gradient::Dense(gradient)),
-            Source::Slot(slot) => {
-                self.slots[slot] = Some(match self.slots[slot].take() {
+            Source::Node(node) => {
+                self.nodes[node] = Some(match self.nodes[node].take() {
                     Some(sum) => ops::binary(Binary::Add, sum, &gradient)?,
                     None => gradient,
                 });
@@ -44,7 +44,7 @@ impl Flow<'_> {
         let earlier = match to {
             Source::Nowhere => return Ok(()),
             Source::Param(id) => self.gradients.take_dense(id, shape)?,
-            Source::Slot(slot) => self.slots[slot].take(),
+            Source::Node(node) => self.nodes[node].take(),
         };
         let mut sum = match earlier {
             Some(sum) => sum,

@@ -43,7 +43,7 @@ impl Tape {
                 if a_ragged.is_none() || !a_batch.is_empty() =>
             {
                 let batch =
-                    common_shape("matmul", (a, a_batch), (b, b_batch)).map_err(|_| mismatch())?;
+                    common_shape("matmul", a, a_batch, b, b_batch).map_err(|_| mismatch())?;
                 self.batched_product(left.clone(), right.clone(), &batch)?
             }
             _ => return Err(mismatch()),

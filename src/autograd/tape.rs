@@ -30,9 +30,9 @@ pub struct Tape {
 
 #[derive(Default)]
 struct Log {
-    /// Each operation, with the slots of its results.
+    /// Each operation, with the nodes of its results.
     entries: Vec<(Range<usize>, Backward)>,
-    slots: usize,
+    nodes: usize,
     inputs: Vec<(usize, Vec<usize>)>,
 }
 
@@ -61,8 +61,8 @@ impl Tape {
     /// Makes `x` a value whose gradient [`Gradients::input`] will give.
     pub fn input<X: Floats>(&self, x: &X) -> Like<X, Var> {
         let var = self.result(x.tensor(), self.recording);
-        if let Source::Slot(slot) = var.source {
-            self.log.borrow_mut().inputs.push((slot, var.shape().to_vec()));
+        if let Source::Node(node) = var.source {
+            self.log.borrow_mut().inputs.push((node, var.shape().to_vec()));
         }
         x.form().wrap(var)
     }
@@ -116,22 +116,22 @@ impl Tape {
         if loss.tensor.len() != 1 {
             return Err(Error::shape("backward: loss", "[] (a scalar)", loss.shape()));
         }
-        let Log { entries, slots, inputs } = self.log.into_inner();
+        let Log { entries, nodes, inputs } = self.log.into_inner();
         Gradients::from_pass(|gradients| {
-            let mut flow = Flow { slots: vec![None; slots], gradients };
+            let mut flow = Flow { nodes: vec![None; nodes], gradients };
             flow.add(loss.source, || Tensor::from(1.0).reshape(loss.shape()))?;
             for (results, backward) in entries.into_iter().rev() {
-                let d_results: Vec<_> = flow.slots[results].iter_mut().map(Option::take).collect();
+                let d_results: Vec<_> = flow.nodes[results].iter_mut().map(Option::take).collect();
                 if d_results.iter().any(Option::is_some) {
                     backward(d_results, &mut flow)?;
                 }
             }
-            for (slot, shape) in inputs {
-                let d = match flow.slots[slot].take() {
+            for (node, shape) in inputs {
+                let d = match flow.nodes[node].take() {
                     Some(d) => d,
                     None => Tensor::zeros(&shape)?,
                 };
-                flow.gradients.inputs.insert((self.id, slot), d);
+                flow.gradients.inputs.insert((self.id, node), d);
             }
             Ok(())
         })
@@ -162,9 +162,9 @@ impl Tape {
     }
 
     fn result(&self, tensor: Tensor, tracked: bool) -> Var {
-        let slots = &mut self.log.borrow_mut().slots;
-        let source = if tracked { Source::Slot(*slots) } else { Source::Nowhere };
-        *slots += usize::from(tracked);
+        let nodes = &mut self.log.borrow_mut().nodes;
+        let source = if tracked { Source::Node(*nodes) } else { Source::Nowhere };
+        *nodes += usize::from(tracked);
         Var { tensor, source, tape: Some(self.id) }
     }
 
@@ -180,11 +180,11 @@ impl Tape {
     }
 
     fn append(&self, outputs: Vec<Tensor>, backward: Option<Backward>) -> Vec<Var> {
-        let (tracked, first) = (backward.is_some(), self.log.borrow().slots);
+        let (tracked, first) = (backward.is_some(), self.log.borrow().nodes);
         let results = outputs.into_iter().map(|output| self.result(output, tracked)).collect();
         if let Some(backward) = backward {
-            let Log { entries, slots, .. } = &mut *self.log.borrow_mut();
-            entries.push((first..*slots, backward));
+            let Log { entries, nodes, .. } = &mut *self.log.borrow_mut();
+            entries.push((first..*nodes, backward));
         }
         results
     }

@@ -3,7 +3,7 @@
 use ndarray::{ArrayRef, Dimension};
 
 use super::broadcast::common_shape;
-use super::derivatives::{Function, Kept};
+use super::derivatives::{Function, Saved};
 use super::{Operand, Tape, Var};
 use crate::error::{check_shape, ensure};
 use crate::packed::{Form, Like};
@@ -73,7 +73,7 @@ impl Tape {
         value: f32,
     ) -> Result<Like<X, Var>> {
         let (input, mask) = (self.take("masked_fill", x)?, Tensor::from(mask.mapv(f32::from)));
-        let shape = common_shape("masked_fill", (x, input.shape()), (&mask, mask.shape()))?;
+        let shape = common_shape("masked_fill", x, input.shape(), &mask, mask.shape())?;
         check_shape("masked_fill: mask", &shape, input.shape())?;
         let mask = ops::expand(&mask, &shape)?;
         let fill = move |x: Tensor, value| ops::binary(Binary::MaskedFill(value), x, &mask);
@@ -92,10 +92,10 @@ impl Tape {
 
     pub(super) fn apply_function(&self, function: Function, x: &Var) -> Result<Var> {
         let y = ops::unary(function.forward, &x.tensor)?;
-        let kept = match function.kept {
-            Kept::Input => x.tensor.clone(),
-            Kept::Output => y.clone(),
+        let saved = match function.saved {
+            Saved::Input => x.tensor.clone(),
+            Saved::Output => y.clone(),
         };
-        Ok(self.record_unary(x, y, move |d| ops::binary(function.backward, d, &kept)))
+        Ok(self.record_unary(x, y, move |d| ops::binary(function.backward, d, &saved)))
     }
 }

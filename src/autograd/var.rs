@@ -7,7 +7,7 @@ use crate::{Error, Gradients, Param, Result, State, Tensor};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Source {
     Nowhere,
-    Slot(usize),
+    Node(usize),
     Param(u64),
 }
 
@@ -104,7 +104,7 @@ impl Gradients {
     /// If the value is not an input of the tape that gave these gradients.
     pub fn input(&self, input: &Var) -> Result<&Tensor> {
         let found = match (input.tape, input.source) {
-            (Some(tape), Source::Slot(slot)) => self.inputs.get(&(tape, slot)),
+            (Some(tape), Source::Node(node)) => self.inputs.get(&(tape, node)),
             _ => None,
         };
         found.ok_or_else(|| {

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::gpu::{Gpu, lock};
-use super::network::{Network, Part};
+use super::network::{HostParameter, Network};
 use super::shape::Shape;
 use crate::Result;
 
@@ -12,10 +12,10 @@ use crate::Result;
 pub struct NetworkCache {
     /// A number that no other cache has, which so stands for that value.
     version: u64,
-    kept: Mutex<Option<Kept>>,
+    entry: Mutex<Option<Entry>>,
 }
 
-struct Kept {
+struct Entry {
     /// Those of all the network's parameters when it was uploaded.
     versions: Vec<u64>,
     network: Arc<Network>,
@@ -24,7 +24,7 @@ struct Kept {
 impl Default for NetworkCache {
     fn default() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self { version: NEXT.fetch_add(1, Ordering::Relaxed), kept: Mutex::default() }
+        Self { version: NEXT.fetch_add(1, Ordering::Relaxed), entry: Mutex::default() }
     }
 }
 
@@ -34,17 +34,17 @@ impl NetworkCache {
         caches: &[&Self],
         gpu: &Arc<Gpu>,
         shape: Shape,
-        parts: &[Part],
+        parts: &[HostParameter],
     ) -> Result<Arc<Network>> {
         let versions: Vec<_> = caches.iter().map(|cache| cache.version).collect();
-        if let Some(kept) = &*lock(&caches[0].kept)
-            && kept.versions == versions
-            && kept.network.shape == shape
+        if let Some(entry) = &*lock(&caches[0].entry)
+            && entry.versions == versions
+            && entry.network.shape == shape
         {
-            return Ok(kept.network.clone());
+            return Ok(entry.network.clone());
         }
         let network = Arc::new(Network::upload(gpu, shape, parts)?);
-        *lock(&caches[0].kept) = Some(Kept { versions, network: network.clone() });
+        *lock(&caches[0].entry) = Some(Entry { versions, network: network.clone() });
         Ok(network)
     }
 }

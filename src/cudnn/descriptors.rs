@@ -204,7 +204,7 @@ impl RnnDescriptor {
                 math,
                 narrow(shape.inputs)?,
                 narrow(shape.units)?,
-                narrow(shape.width)?,
+                narrow(shape.outputs)?,
                 narrow(shape.layers)?,
                 dropout.raw,
                 0,

@@ -20,7 +20,7 @@ pub(super) struct Bytes {
 }
 
 impl Bytes {
-    pub fn stale(gpu: &Arc<Gpu>, len: usize) -> Result<Self> {
+    pub fn unfilled(gpu: &Arc<Gpu>, len: usize) -> Result<Self> {
         Ok(Self { gpu: gpu.clone(), allocation: gpu.allocate(len)?, len })
     }
 
@@ -67,12 +67,12 @@ impl Element {
 }
 
 impl Array {
-    pub(super) fn stale(gpu: &Arc<Gpu>, len: usize, element: Element) -> Result<Self> {
-        Ok(Self { bytes: Bytes::stale(gpu, len * element.bytes())?, len, element })
+    pub(super) fn unfilled(gpu: &Arc<Gpu>, len: usize, element: Element) -> Result<Self> {
+        Ok(Self { bytes: Bytes::unfilled(gpu, len * element.bytes())?, len, element })
     }
 
     pub(super) fn zeros(gpu: &Arc<Gpu>, len: usize, element: Element) -> Result<Self> {
-        let array = Self::stale(gpu, len, element)?;
+        let array = Self::unfilled(gpu, len, element)?;
         gpu.bind()?;
         // SAFETY: the allocation has this many bytes.
         #[expect(unsafe_code)]
@@ -82,7 +82,7 @@ impl Array {
     }
 
     pub fn upload(gpu: &Arc<Gpu>, values: &[f32], element: Element) -> Result<Self> {
-        let array = Self::stale(gpu, values.len(), element)?;
+        let array = Self::unfilled(gpu, values.len(), element)?;
         gpu.bind()?;
         let address = array.bytes.allocation.0;
         // SAFETY: the allocation holds as many elements of the type that is copied.

@@ -17,6 +17,6 @@ mod shape;
 pub use cache::NetworkCache;
 pub use gpu::Gpu;
 pub use memory::{Array, Element};
-pub use network::{Network, Part};
-pub use passes::{Pass, States, Trace};
+pub use network::{HostParameter, Network};
+pub use passes::{Pass, PassGradients, PassOutputs, States, Trace};
 pub use shape::Shape;

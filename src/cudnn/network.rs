@@ -11,7 +11,7 @@ use crate::cell::{BIAS_HH, BIAS_IH, WEIGHT_HH, WEIGHT_IH};
 use crate::{Error, Result};
 
 /// One parameter. PyTorch's order of gates and of rows is cuDNN's.
-pub struct Part<'a> {
+pub struct HostParameter<'a> {
     /// The layer times the count of directions, plus the direction.
     pub direction: usize,
     /// Its number in the cell's declaration.
@@ -19,7 +19,7 @@ pub struct Part<'a> {
     pub values: &'a [f32],
 }
 
-impl Part<'_> {
+impl HostParameter<'_> {
     /// cuDNN numbers the input's gates first, then the state's, and then the projection.
     fn gates(&self, shape: &Shape) -> Range<usize> {
         let gates = shape.cell.declaration().gates;
@@ -41,7 +41,7 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn upload(gpu: &Arc<Gpu>, shape: Shape, parts: &[Part]) -> Result<Self> {
+    pub fn upload(gpu: &Arc<Gpu>, shape: Shape, parts: &[HostParameter]) -> Result<Self> {
         // From 2^31 weights cuDNN's own count overflows without a word.
         narrow(parts.iter().map(|part| part.values.len()).sum())?;
         let mut session = gpu.session()?;
@@ -53,9 +53,9 @@ impl Network {
         unsafe {
             call!(cudnnGetRNNWeightSpaceSize(session.handle, descriptor.rnn.raw, &mut bytes))
         }?;
-        let space = Array::stale(gpu, bytes / size, shape.element())?;
+        let space = Array::unfilled(gpu, bytes / size, shape.element())?;
         let (matrix, bias) = (empty_tensor()?, empty_tensor()?);
-        let place = |part: &Part, gate: usize| {
+        let place = |part: &HostParameter, gate: usize| {
             let base = space.bytes.pointer();
             let (mut matrix_address, mut bias_address) = (null_mut(), null_mut());
             // SAFETY: the call only does arithmetic on the address, and fills the descriptors and pointers.

@@ -26,6 +26,20 @@ pub struct Pass {
     pub dropout: Option<LayerDropout>,
 }
 
+pub struct PassOutputs {
+    pub y: Arc<Array>,
+    /// The final states.
+    pub last: States,
+    /// Only a training pass has one.
+    pub trace: Option<Trace>,
+}
+
+pub struct PassGradients {
+    pub d_x: Arc<Array>,
+    pub d_initial: States,
+    pub d_weights: Array,
+}
+
 /// What a training pass leaves for the backward pass.
 pub struct Trace {
     pass: Pass,
@@ -71,10 +85,10 @@ impl Pass {
             ))
         }?;
         Ok(Described {
-            y: descriptors::sequences(shape, &lengths, shape.directions * shape.width)?,
-            h: descriptors::state(shape, batch, shape.width)?,
+            y: descriptors::sequences(shape, &lengths, shape.directions * shape.outputs)?,
+            h: descriptors::state(shape, batch, shape.outputs)?,
             c: descriptors::state(shape, batch, shape.units)?,
-            work: Bytes::stale(gpu, work)?,
+            work: Bytes::unfilled(gpu, work)?,
             network,
             x,
             reserve_bytes,
@@ -82,12 +96,12 @@ impl Pass {
     }
 
     fn array(&self, len: usize) -> Result<Arc<Array>> {
-        Array::stale(&self.network.gpu, len, self.network.shape.element()).map(Arc::new)
+        Array::unfilled(&self.network.gpu, len, self.network.shape.element()).map(Arc::new)
     }
 
     fn state_lens(&self) -> StateParts<usize> {
         let shape = &self.network.shape;
-        StateParts { hidden: shape.width, cell: shape.units }
+        StateParts { hidden: shape.outputs, cell: shape.units }
             .map(|width| shape.layers * shape.directions * self.lengths.len() * width)
     }
 
@@ -109,8 +123,7 @@ impl Pass {
         assert!(states.cell.as_ref().is_none_or(|cell| fits(cell, lens.cell)));
     }
 
-    /// The output, the final states, and if `training` a trace.
-    pub fn forward(self, training: bool) -> Result<(Arc<Array>, States, Option<Trace>)> {
+    pub fn forward(self, training: bool) -> Result<PassOutputs> {
         use cudnnForwardMode_t::{CUDNN_FWD_MODE_INFERENCE, CUDNN_FWD_MODE_TRAINING};
         let network = self.network.clone();
         let Network { gpu, shape, weights, .. } = &*network;
@@ -123,8 +136,8 @@ impl Pass {
             CUDNN_FWD_MODE_INFERENCE
         };
         let (on, last) = (self.describe(&mut session, mode)?, self.new_states()?);
-        let y = self.array(self.x.len / shape.inputs * shape.directions * shape.width)?;
-        let reserve = Bytes::stale(gpu, on.reserve_bytes)?;
+        let y = self.array(self.x.len / shape.inputs * shape.directions * shape.outputs)?;
+        let reserve = Bytes::unfilled(gpu, on.reserve_bytes)?;
         let StateParts { hidden: hx, cell: cx } = pointers(&self.initial);
         let StateParts { hidden: hy, cell: cy } = pointers(&last);
         // SAFETY: every buffer has the size that its descriptor or cuDNN gave, and only new ones are written.
@@ -153,7 +166,8 @@ impl Pass {
                 reserve.pointer(),
             ))
         }?;
-        Ok((y.clone(), last, training.then_some(Trace { pass: self, y, reserve })))
+        let trace = training.then(|| Trace { pass: self, y: y.clone(), reserve });
+        Ok(PassOutputs { y, last, trace })
     }
 }
 
@@ -162,12 +176,8 @@ impl Trace {
         &self.pass.network
     }
 
-    /// The gradients of the input, the initial states and the weights. It uses up the reserve space.
-    pub fn backward(
-        self,
-        dy: Option<Arc<Array>>,
-        d_last: &States,
-    ) -> Result<(Arc<Array>, States, Array)> {
+    /// It uses up the reserve space.
+    pub fn backward(self, dy: Option<Arc<Array>>, d_last: &States) -> Result<PassGradients> {
         let Self { pass, y, reserve } = &self;
         let Network { gpu, shape, weights, .. } = &*pass.network;
         let mut session = pass.network.gpu.session()?;
@@ -175,7 +185,7 @@ impl Trace {
             Some(dy) => dy,
             None => Arc::new(Array::zeros(gpu, y.len, shape.element())?),
         };
-        pass.assert_fits(&dy, shape.directions * shape.width, d_last);
+        pass.assert_fits(&dy, shape.directions * shape.outputs, d_last);
         let on = pass.describe(&mut session, cudnnForwardMode_t::CUDNN_FWD_MODE_TRAINING)?;
         let dx = pass.array(pass.x.len)?;
         let d_initial = pass.new_states()?;
@@ -229,6 +239,6 @@ impl Trace {
                 reserve.pointer(),
             ))?;
         }
-        Ok((dx, d_initial, d_weights))
+        Ok(PassGradients { d_x: dx, d_initial, d_weights })
     }
 }

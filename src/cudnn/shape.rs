@@ -10,7 +10,7 @@ pub struct Shape {
     pub cell: Cell,
     pub inputs: usize,
     pub units: usize,
-    pub width: usize,
+    pub outputs: usize,
     pub layers: usize,
     pub directions: usize,
     pub bias: bool,

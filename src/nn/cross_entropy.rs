@@ -99,7 +99,7 @@ impl Targets {
         let labels = Labels {
             classes: classes.into(),
             class_weights: weights,
-            kept: 1.0 - label_smoothing,
+            own_fraction: 1.0 - label_smoothing,
             spread_to_each,
             spread_in_all: spread_to_each * all_weights as f32,
         };

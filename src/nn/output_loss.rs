@@ -65,12 +65,15 @@ impl Prepared {
     pub fn forward_train(self) -> Result<Recorded<Tensor, LinearLossRecord>> {
         if !self.targets.total.is_scalar() {
             let output = self.forward()?;
-            return Ok(Recorded { output, record: LinearLossRecord(Kept::Inputs(Box::new(self))) });
+            return Ok(Recorded {
+                output,
+                record: LinearLossRecord(Saved::Inputs(Box::new(self))),
+            });
         }
         // A scalar's gradient is known up to a factor, so the logits need computing only once.
         let mut own = Gradients::new();
         let (output, d_input) = self.both_passes(&Tensor::from(1.0), &mut own)?;
-        Ok(Recorded { output, record: LinearLossRecord(Kept::Gradients { d_input, own }) })
+        Ok(Recorded { output, record: LinearLossRecord(Saved::Gradients { d_input, own }) })
     }
 
     /// The loss, and the input's gradient.
@@ -87,10 +90,10 @@ impl Prepared {
 
 /// What [`LinearRef::cross_entropy_train`] keeps for the backward pass.
 #[derive(Debug)]
-pub struct LinearLossRecord(Kept);
+pub struct LinearLossRecord(Saved);
 
 #[derive(Debug)]
-enum Kept {
+enum Saved {
     /// Those of the input and the parameters, for a loss whose own gradient is 1.
     Gradients {
         d_input: Tensor,
@@ -106,11 +109,11 @@ impl LinearLossRecord {
     /// Unless `d_output` has the shape of the loss.
     pub fn backward(self, d_output: &Tensor, gradients: &mut Gradients) -> Result<Tensor> {
         match self.0 {
-            Kept::Inputs(kept) => {
+            Saved::Inputs(kept) => {
                 let (_, d_input) = kept.both_passes(d_output, gradients)?;
                 Ok(d_input)
             }
-            Kept::Gradients { d_input, mut own } => {
+            Saved::Gradients { d_input, mut own } => {
                 let factor = d_output.item()?;
                 own.scale(factor);
                 gradients.accumulate(own)?;

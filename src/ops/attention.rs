@@ -14,9 +14,9 @@ pub struct ChosenRows<'a> {
 
 /// The dot product of each pair of rows.
 pub fn row_dots(a: ChosenRows, b: ChosenRows) -> Result<Tensor> {
-    let mut dots = Tensor::stale(&[a.rows.len()])?;
+    let mut dots = Tensor::unfilled(&[a.rows.len()])?;
     let (left, right) = (a.matrix.matrix(1)?, b.matrix.matrix(1)?);
-    cpu::row_dots(Threads::all(), dots.values_mut()?, (left, a.rows), (right, b.rows));
+    cpu::row_dots(Threads::all(), dots.values_mut()?, left, a.rows, right, b.rows);
     Ok(dots)
 }
 
@@ -29,6 +29,6 @@ pub fn add_weighted_rows(
     vectors: ChosenRows,
 ) -> Result<()> {
     let (weights, source) = (weights.values()?, vectors.matrix.matrix(1)?);
-    cpu::add_weighted(Threads::all(), sum.matrix_mut(1)?, users, weights, (source, vectors.rows));
+    cpu::add_weighted(Threads::all(), sum.matrix_mut(1)?, users, weights, source, vectors.rows);
     Ok(())
 }

@@ -25,7 +25,7 @@ pub fn expand(x: &Tensor, shape: &[usize]) -> Result<Tensor> {
     let mut x = x.reshape(&padded(x.shape(), shape.len()))?;
     for axis in (0..shape.len()).rev() {
         if x.shape()[axis] != shape[axis] {
-            let mut wider = Tensor::stale(&with_axis(x.shape(), axis, shape[axis]))?;
+            let mut wider = Tensor::unfilled(&with_axis(x.shape(), axis, shape[axis]))?;
             cpu::repeat(Threads::all(), wider.matrix_mut(axis)?, x.matrix(axis)?);
             x = wider;
         }
@@ -38,7 +38,7 @@ pub fn sum_to(mut x: Tensor, shape: &[usize]) -> Result<Tensor> {
     for (axis, size) in padded(shape, x.shape().len()).into_iter().enumerate() {
         let terms = x.shape()[axis];
         if terms != size {
-            let mut sums = Tensor::stale(&with_axis(x.shape(), axis, 1))?;
+            let mut sums = Tensor::unfilled(&with_axis(x.shape(), axis, 1))?;
             cpu::sum_blocks(Threads::all(), sums.matrix_mut(axis)?, x.matrix(axis)?, terms);
             x = sums;
         }

@@ -21,8 +21,8 @@ fn columns(shape: &[usize], axis: usize, range: &Range<usize>) -> Range<usize> {
 
 pub fn slice(x: &Tensor, axis: usize, range: Range<usize>) -> Result<Tensor> {
     let source = x.matrix(axis)?.col_block(columns(x.shape(), axis, &range));
-    let mut y = Tensor::stale(&with_axis(x.shape(), axis, range.len()))?;
-    cpu::side_by_side(Threads::all(), y.matrix_mut(axis)?, &[source]);
+    let mut y = Tensor::unfilled(&with_axis(x.shape(), axis, range.len()))?;
+    cpu::concatenate_columns(Threads::all(), y.matrix_mut(axis)?, &[source]);
     Ok(y)
 }
 
@@ -41,9 +41,10 @@ pub fn add_to_slice(
 /// # Errors
 /// If there are no parts, or they differ on another axis.
 pub fn concatenate(parts: &[&Tensor], axis: usize) -> Result<Tensor> {
-    let mut y = Tensor::stale(&concatenated_shape(parts.iter().map(|part| part.shape()), axis)?)?;
+    let mut y =
+        Tensor::unfilled(&concatenated_shape(parts.iter().map(|part| part.shape()), axis)?)?;
     let sources = parts.iter().map(|part| part.matrix(axis)).collect::<Result<Vec<_>>>()?;
-    cpu::side_by_side(Threads::all(), y.matrix_mut(axis)?, &sources);
+    cpu::concatenate_columns(Threads::all(), y.matrix_mut(axis)?, &sources);
     Ok(y)
 }
 

@@ -44,12 +44,12 @@ pub fn linear_cross_entropy(
     let (threads, inputs) = (Threads::all(), x.features()?);
     let classes = layer.weight.value().shape()[0];
     let d_losses = backward.as_ref().map(|(d_losses, _)| d_losses.values()).transpose()?;
-    let mut d_x = backward.is_some().then(|| Tensor::stale(x.shape())).transpose()?;
+    let mut d_x = backward.is_some().then(|| Tensor::unfilled(x.shape())).transpose()?;
     let mut losses = Vec::with_capacity(inputs.rows());
     let block_tokens = (BLOCK_LOGITS / classes.max(1)).max(BLOCK_TOKENS);
     for tokens in at_least_one_part(inputs.rows(), block_tokens) {
         let block = inputs.row_block(tokens.clone());
-        let mut logits = MatBuf::stale(tokens.len(), classes);
+        let mut logits = MatBuf::unfilled(tokens.len(), classes);
         layer.forward_on_cpu(threads, logits.view_mut(), block)?;
         losses.extend(cpu::losses(threads, labels, tokens.start, logits.view_mut(), d_losses));
         if let (Some((_, sums)), Some(d_x)) = (&mut backward, &mut d_x) {

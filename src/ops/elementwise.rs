@@ -7,7 +7,7 @@ use crate::primitives::{Binary, Unary};
 use crate::{Result, Tensor};
 
 pub fn unary(op: Unary, x: &Tensor) -> Result<Tensor> {
-    let mut y = Tensor::stale(x.shape())?;
+    let mut y = Tensor::unfilled(x.shape())?;
     cpu::unary(Threads::all(), op, y.values_mut()?, x.values()?);
     Ok(y)
 }
@@ -23,7 +23,7 @@ pub fn binary(op: Binary, mut a: Tensor, b: &Tensor) -> Result<Tensor> {
         cpu::binary(Threads::all(), op, a.values_mut()?, None, b.values()?);
         return Ok(a);
     }
-    let mut y = Tensor::stale(a.shape())?;
+    let mut y = Tensor::unfilled(a.shape())?;
     cpu::binary(Threads::all(), op, y.values_mut()?, Some(a.values()?), b.values()?);
     Ok(y)
 }

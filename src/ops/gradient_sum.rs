@@ -1,7 +1,7 @@
 //! A parameter's gradient while backward passes add to it.
 //!
 //! A step-by-step loop gives a weight's gradient as many small products, each of which would pass
-//! over the whole gradient. So they can be put off, and done together as one.
+//! over the whole gradient. So they can be deferred, and done together as one.
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use ndarray::{Dimension, IxDyn};
 
 use super::gradient::Gradient;
 use super::weight::Weight;
-use crate::cpu::kernels::copy::side_by_side;
+use crate::cpu::kernels::copy::concatenate_columns;
 use crate::cpu::kernels::sums::add_rows;
 use crate::cpu::matmul::{Format, Start, outer_product};
 use crate::cpu::memory::{LINE, Mat};
@@ -35,7 +35,7 @@ pub struct GradientSum {
 enum Mode {
     Ignore,
     AddAtOnce,
-    PutOffSmallProducts,
+    DeferSmallProducts,
 }
 
 /// The operands of small products that go to the same rows of a gradient.
@@ -58,17 +58,17 @@ impl GradientSum {
         Self { mode: Mode::Ignore, ..Self::new(weight) }
     }
 
-    /// A sum that puts off small products, and is complete only after [`Self::catch_up`].
-    pub fn patient(weight: &Weight) -> Self {
-        Self { mode: Mode::PutOffSmallProducts, ..Self::new(weight) }
+    /// A sum that defers small products, and is complete only after [`Self::add_deferred`].
+    pub fn deferring(weight: &Weight) -> Self {
+        Self { mode: Mode::DeferSmallProducts, ..Self::new(weight) }
     }
 
     pub fn has_backlog(&self) -> bool {
         !self.backlogs.is_empty()
     }
 
-    /// Does the products that were put off.
-    pub fn catch_up(&mut self) -> Result<()> {
+    /// Does the products that were deferred.
+    pub fn add_deferred(&mut self) -> Result<()> {
         for backlog in std::mem::take(&mut self.backlogs) {
             self.add_backlog(Threads::all(), &backlog)?;
         }
@@ -107,12 +107,12 @@ impl GradientSum {
         bias: Option<&mut Self>,
     ) -> Result<()> {
         let rows = first_row..first_row + d.cols();
-        let is_put_off = self.mode == Mode::PutOffSmallProducts && d.rows() < FEW_ROWS;
-        if self.mode == Mode::Ignore || is_put_off {
+        let is_deferred = self.mode == Mode::DeferSmallProducts && d.rows() < FEW_ROWS;
+        if self.mode == Mode::Ignore || is_deferred {
             if let Some(bias) = bias {
                 bias.add_row_sums(first_row, d)?;
             }
-            return if is_put_off { self.put_off(threads, rows, d, x) } else { Ok(()) };
+            return if is_deferred { self.defer(threads, rows, d, x) } else { Ok(()) };
         }
         let bias_sums = match bias {
             Some(bias) => bias.elements(rows.clone())?,
@@ -132,7 +132,7 @@ impl GradientSum {
         // A first product that covers the whole gradient need not start from zeros.
         let mut start = Start::Output;
         if self.total.is_none() && rows.len() == self.shape[0] {
-            self.total = Some(Gradient::Dense(Tensor::stale(self.shape.slice())?));
+            self.total = Some(Gradient::Dense(Tensor::unfilled(self.shape.slice())?));
             start = Start::Zero;
         }
         let format = self.format;
@@ -141,14 +141,14 @@ impl GradientSum {
         Ok(())
     }
 
-    fn put_off(&mut self, threads: Threads, rows: Range<usize>, d: Mat, x: Mat) -> Result<()> {
+    fn defer(&mut self, threads: Threads, rows: Range<usize>, d: Mat, x: Mat) -> Result<()> {
         let found = self.backlogs.iter().position(|backlog| backlog.gradient_rows == rows);
         let mut backlog = match found {
             Some(index) => self.backlogs.swap_remove(index),
             None => {
                 // An odd count of cache lines keeps the rows out of each other's cache sets.
                 let cols = ((d.cols() + x.cols()).div_ceil(LINE) | 1) * LINE;
-                let operands = Tensor::stale(&[BACKLOG_ROWS, cols])?;
+                let operands = Tensor::unfilled(&[BACKLOG_ROWS, cols])?;
                 Backlog { gradient_rows: rows, operands, filled: 0 }
             }
         };
@@ -159,7 +159,7 @@ impl GradientSum {
         let new_rows = backlog.filled..backlog.filled + d.rows();
         backlog.filled = new_rows.end;
         let out = backlog.operands.matrix_mut(1)?.block(new_rows, 0..d.cols() + x.cols());
-        side_by_side(threads, out, &[d, x]);
+        concatenate_columns(threads, out, &[d, x]);
         self.backlogs.push(backlog);
         Ok(())
     }

@@ -7,8 +7,8 @@ use crate::{Result, Tensor};
 
 impl Tensor {
     /// A tensor whose every element the caller has still to write.
-    pub(super) fn stale(shape: &[usize]) -> Result<Self> {
-        Ok(Self::on_host(Buffer::stale(check_size("a result", shape)?), shape))
+    pub(super) fn unfilled(shape: &[usize]) -> Result<Self> {
+        Ok(Self::on_host(Buffer::unfilled(check_size("a result", shape)?), shape))
     }
 
     /// A matrix whose columns are the axes from `axis` on.

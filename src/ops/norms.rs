@@ -8,7 +8,7 @@ use crate::{Result, Tensor};
 
 /// For each of these rows of `table`, the factor that brings it within the limit.
 pub fn shrink_factors(table: &Tensor, rows: &Indices, limit: NormLimit) -> Result<Tensor> {
-    let mut factors = Tensor::stale(&[rows.len()])?;
+    let mut factors = Tensor::unfilled(&[rows.len()])?;
     cpu::shrink_factors(Threads::all(), factors.values_mut()?, table.matrix(1)?, rows, limit);
     Ok(factors)
 }

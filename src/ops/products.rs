@@ -26,14 +26,14 @@ pub struct AffineSums {
 impl Affine<'_> {
     pub fn forward(self, x: &Tensor) -> Result<Tensor> {
         let outputs = self.weight.value().shape()[0];
-        let mut y = Tensor::stale(&with_axis(x.shape(), x.shape().len() - 1, outputs))?;
+        let mut y = Tensor::unfilled(&with_axis(x.shape(), x.shape().len() - 1, outputs))?;
         self.forward_on_cpu(Threads::all(), y.features_mut()?, x.features()?)?;
         Ok(y)
     }
 
     pub fn input_gradient(self, d_y: &Tensor) -> Result<Tensor> {
         let inputs = self.weight.value().shape()[1];
-        let mut d_x = Tensor::stale(&with_axis(d_y.shape(), d_y.shape().len() - 1, inputs))?;
+        let mut d_x = Tensor::unfilled(&with_axis(d_y.shape(), d_y.shape().len() - 1, inputs))?;
         self.input_gradient_on_cpu(Threads::all(), d_x.features_mut()?, d_y.features()?)?;
         Ok(d_x)
     }
@@ -73,8 +73,8 @@ pub fn batched_product(a: &Tensor, b: &Tensor, transposed: Transposed) -> Result
     let axis = a.shape().len() - 2;
     let rows = a.shape()[if transposed == Transposed::Left { axis + 1 } else { axis }];
     let cols = b.shape()[if transposed == Transposed::Right { axis } else { axis + 1 }];
-    let mut y = Tensor::stale(&[&a.shape()[..axis], &[rows, cols]].concat())?;
-    let (out, sides) = (y.matrix_mut(axis)?, (a.matrix(axis)?, b.matrix(axis)?));
-    matmul::batched_product(Threads::all(), out, sides, transposed, (rows, cols));
+    let mut y = Tensor::unfilled(&[&a.shape()[..axis], &[rows, cols]].concat())?;
+    let (out, left, right) = (y.matrix_mut(axis)?, a.matrix(axis)?, b.matrix(axis)?);
+    matmul::batched_product(Threads::all(), out, left, right, transposed, rows, cols);
     Ok(y)
 }

@@ -8,14 +8,14 @@ use crate::{Result, Tensor};
 
 /// The given rows of `x`, with `fill` for [`NO_ROW`](crate::indices::NO_ROW).
 pub fn gather(x: &Tensor, rows: &Indices, fill: f32) -> Result<Tensor> {
-    let mut y = Tensor::stale(&with_axis(x.shape(), 0, rows.len()))?;
+    let mut y = Tensor::unfilled(&with_axis(x.shape(), 0, rows.len()))?;
     cpu::gather(Threads::all(), y.matrix_mut(1)?, x.matrix(1)?, rows, fill);
     Ok(y)
 }
 
 /// As [`gather`] with a fill of zero, and each row of the result times its factor.
 pub fn gather_scaled(x: &Tensor, rows: &Indices, factors: &Tensor) -> Result<Tensor> {
-    let mut y = Tensor::stale(&with_axis(x.shape(), 0, rows.len()))?;
+    let mut y = Tensor::unfilled(&with_axis(x.shape(), 0, rows.len()))?;
     cpu::gather_scaled(Threads::all(), y.matrix_mut(1)?, x.matrix(1)?, rows, factors.values()?);
     Ok(y)
 }

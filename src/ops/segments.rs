@@ -21,7 +21,7 @@ pub struct Reduced {
 }
 
 fn result_for(x: &Tensor, segments: Segments) -> Result<Tensor> {
-    Tensor::stale(&with_axis(x.shape(), 0, segments.count()))
+    Tensor::unfilled(&with_axis(x.shape(), 0, segments.count()))
 }
 
 pub fn reduce(x: &Tensor, segments: Segments, reduction: Reduction) -> Result<Reduced> {
@@ -51,7 +51,7 @@ impl Reduced {
             y: self.output.matrix(1)?,
             winners: &self.winners.0,
         };
-        let mut d_input = Tensor::stale(self.input.shape())?;
+        let mut d_input = Tensor::unfilled(self.input.shape())?;
         cpu::reduce_backward(Threads::all(), d_input.matrix_mut(1)?, reduced, d_output.matrix(1)?);
         Ok(d_input)
     }
@@ -80,25 +80,26 @@ fn extremes(x: &Tensor, segments: Segments, extreme: Extreme) -> Result<(Tensor,
 }
 
 impl Winners {
-    /// As [`weighted_sums`] of the maximum's gradient `d`. But a member of `uses` counts only in the
-    /// columns that it won, when it competed at its place in `competed_at`.
+    /// The backward pass of a maximum over segments. It is [`weighted_sums`] of the result's gradient
+    /// `d`, except that a use of a row counts only in the columns where that use was the maximum.
+    /// `places` gives each use's place in the forward pass, which is how the winners are recorded.
     pub fn weighted_sums(
         &self,
         d: &Tensor,
         uses: Segments,
         factors: &Tensor,
-        competed_at: &Indices,
+        places: &Indices,
     ) -> Result<Tensor> {
         let (mut sums, factors) = (result_for(d, uses)?, factors.values()?);
         let (out, d) = (sums.matrix_mut(1)?, d.matrix(1)?);
-        cpu::extremes_backward(Threads::all(), out, (d, &self.0), uses, competed_at, factors);
+        cpu::extremes_backward(Threads::all(), out, d, &self.0, uses, places, factors);
         Ok(sums)
     }
 }
 
 /// `[segments]`: the sum of all the elements in each segment's rows, taken in f64.
 pub fn segment_totals(x: &Tensor, segments: Segments) -> Result<Tensor> {
-    let mut totals = Tensor::stale(&[segments.count()])?;
+    let mut totals = Tensor::unfilled(&[segments.count()])?;
     cpu::totals(totals.values_mut()?, x.matrix(1)?, segments);
     Ok(totals)
 }

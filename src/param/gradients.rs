@@ -15,15 +15,15 @@ pub struct Gradients {
     by_id: BTreeMap<u64, Gradient>,
     /// A factor on all of them, which the optimiser applies in its own pass over memory.
     factor: f32,
-    /// The sums that have put off small products. It is `Some` only during a tape's backward pass.
-    behind: Option<BTreeMap<u64, GradientSum>>,
-    /// Those of the inputs of a tape, by tape and value.
+    /// The sums that have deferred small products. It is `Some` only during a tape's backward pass.
+    deferred: Option<BTreeMap<u64, GradientSum>>,
+    /// The gradients of the inputs of a tape, by tape and value.
     pub(crate) inputs: BTreeMap<(u64, usize), Tensor>,
 }
 
 impl Default for Gradients {
     fn default() -> Self {
-        Self { by_id: BTreeMap::new(), factor: 1.0, behind: None, inputs: BTreeMap::new() }
+        Self { by_id: BTreeMap::new(), factor: 1.0, deferred: None, inputs: BTreeMap::new() }
     }
 }
 
@@ -143,8 +143,10 @@ impl Gradients {
     pub(crate) fn lend(&mut self, handle: Handle, weight: &Weight) -> Result<GradientSum> {
         let Some(id) = handle else { return Ok(GradientSum::ignoring(weight)) };
         self.settle()?;
-        let mut sum = match &mut self.behind {
-            Some(behind) => behind.remove(&id).unwrap_or_else(|| GradientSum::patient(weight)),
+        let mut sum = match &mut self.deferred {
+            Some(deferred) => {
+                deferred.remove(&id).unwrap_or_else(|| GradientSum::deferring(weight))
+            }
             None => GradientSum::new(weight),
         };
         sum.total = self.by_id.remove(&id);
@@ -156,18 +158,18 @@ impl Gradients {
         if let Some(total) = sum.total.take() {
             self.by_id.insert(id, total);
         }
-        if let Some(behind) = self.behind.as_mut().filter(|_| sum.has_backlog()) {
-            behind.insert(id, sum);
+        if let Some(deferred) = self.deferred.as_mut().filter(|_| sum.has_backlog()) {
+            deferred.insert(id, sum);
         }
     }
 
-    /// The gradients that `pass` gives. Until it ends, small products for one weight wait for each other.
+    /// The gradients that `pass` gives. Each weight's small products are collected, and done as one.
     pub(crate) fn from_pass(pass: impl FnOnce(&mut Self) -> Result<()>) -> Result<Self> {
-        let mut all = Self { behind: Some(BTreeMap::new()), ..Self::new() };
+        let mut all = Self { deferred: Some(BTreeMap::new()), ..Self::new() };
         pass(&mut all)?;
-        for (id, mut sum) in all.behind.take().unwrap_or_default() {
+        for (id, mut sum) in all.deferred.take().unwrap_or_default() {
             sum.total = all.by_id.remove(&id);
-            sum.catch_up()?;
+            sum.add_deferred()?;
             all.take_back(Some(id), sum);
         }
         Ok(all)

@@ -199,7 +199,7 @@ impl RnnConfig {
 
     pub(super) fn layer(&self, layer: usize) -> LayerShape {
         let (inputs, units, width) = (self.inputs(layer), self.units(layer), self.width(layer));
-        LayerShape { cell: self.declaration(), inputs, units, width }
+        LayerShape { cell: self.declaration(), inputs, units, outputs: width }
     }
 
     /// What a batch whose longest sequence has this many steps asks of a backend.

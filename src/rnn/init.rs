@@ -107,7 +107,7 @@ fn orthogonal_gates(layer: LayerShape, rng: &mut Rng) -> Result<Tensor> {
     let mut gates = Vec::new();
     for _ in 0..layer.cell.gates {
         let draws = std::iter::repeat_with(|| rng.normal());
-        let columns = Tensor::from_values(&[layer.width, layer.units], draws)?;
+        let columns = Tensor::from_values(&[layer.outputs, layer.units], draws)?;
         gates.push(ops::swap_axes(&ops::orthonormal_rows(columns)?, 0, 1)?);
     }
     ops::concatenate(&Vec::from_iter(&gates), 0)

@@ -6,7 +6,6 @@ use std::ops::Range;
 use super::RnnConfig;
 use crate::cell::WEIGHT_HH;
 use crate::device::Placement;
-use crate::error::check_size;
 use crate::layer_shape::{LayerDropout, Masks, PerParameter, StateParts};
 use crate::mask::Mask;
 use crate::ops::recurrence::{self, Call, InputGradients, LayerState, OutputGradients, Outputs};
@@ -46,7 +45,6 @@ impl Stage {
     ) -> Result<Self> {
         let shape = config.layer(layers.start);
         let (tokens, batch) = (packing.row_count(), packing.lengths().len());
-        check_size("rnn: activations", &[tokens.max(batch), shape.cell.slots, shape.units])?;
         // The order of the draws is fixed, so that a seed keeps its meaning.
         let mut draw = |p: f32| Some(rng.as_deref_mut().filter(|_| p > 0.0)?.bits());
         let mut draw_mask = |p: f32| draw(p).map(|seed| Mask::new(seed, p));
@@ -61,12 +59,12 @@ impl Stage {
         }
         let order = packing.tables();
         let cols = shape.state_widths().map(|width| config.directions() * width);
-        let mut masks = Masks { state: None, kept: StateParts::default() };
+        let mut masks = Masks { state: None, zoneout: StateParts::default() };
         if let Some(mask) = draw_mask(config.state_dropout) {
             let ones = ops::filled(&[batch, cols.hidden], 1.0)?;
             masks.state = Some(ops::dropout_by_row(&ones, mask, &order.sorted)?);
         }
-        masks.kept = config.zoneout.zip(cols).try_map(|(p, cols)| match draw_mask(p) {
+        masks.zoneout = config.zoneout.zip(cols).try_map(|(p, cols)| match draw_mask(p) {
             // In training a unit keeps all of its old value or none of it, and otherwise `p` of it.
             Some(mask) => ops::dropped_marks(&[tokens, cols], mask).map(Some),
             None if p > 0.0 => ops::filled(&[tokens, cols], p).map(Some),

@@ -71,12 +71,12 @@ impl OnGpu {
     fn fetch(&self) -> Result<Buffer> {
         match &self.source {
             Source::Whole(array) => {
-                let mut copy = Buffer::stale(array.len());
+                let mut copy = Buffer::unfilled(array.len());
                 array.download(&mut copy)?;
                 Ok(copy)
             }
             Source::Rearranged { array, pieces, rest, len } => {
-                let (all, mut copy) = (array.download()?, Buffer::stale(*len));
+                let (all, mut copy) = (array.download()?, Buffer::unfilled(*len));
                 match rest {
                     Some(rest) => copy.copy_from_slice(rest),
                     None => copy.fill(0.0),

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::place::Place;
 use super::world::World;
@@ -142,27 +142,27 @@ impl Cluster {
         let mut total = tokens;
         if let Some(world) = &self.world {
             let params = distinct_params(model);
-            let describe = |(_, param): &(String, &Param)| {
-                (
-                    param.value().len(),
-                    gradients.stored(param).map(|own| matches!(own, Gradient::Dense(_))),
-                )
+            let params: Vec<_> = params.into_iter().map(|(_, param)| param).collect();
+            let own = RankReport {
+                tokens,
+                sizes: params.iter().map(|param| param.value().len()).collect(),
+                forms: params
+                    .iter()
+                    .map(|param| GradientForm::of(gradients.stored(param)))
+                    .collect(),
             };
-            let own: Vec<_> = params.iter().map(describe).collect();
-            let all = self.gather(&(tokens, own.clone()))?;
-            let alike = all.iter().all(|(_, other)| {
-                other.iter().map(|(len, _)| len).eq(own.iter().map(|(len, _)| len))
-            });
+            let all = self.gather(&own)?;
+            let alike = all.iter().all(|other| other.sizes == own.sizes);
             ensure(
                 alike,
                 "average_gradients",
                 "the same model on every rank",
                 "parameters of other sizes",
             )?;
-            total = all.iter().map(|(tokens, _)| tokens).sum();
-            for (index, (_, param)) in params.iter().enumerate() {
-                match all.iter().map(|(_, kinds)| kinds[index].1).max().flatten() {
-                    Some(true) => {
+            total = all.iter().map(|rank| rank.tokens).sum();
+            for (index, param) in params.iter().enumerate() {
+                match all.iter().map(|rank| rank.forms[index]).max() {
+                    Some(GradientForm::Dense) => {
                         let mut sum = match gradients.take_dense(param.id(), param.shape())? {
                             Some(own) => own,
                             None => Tensor::zeros(param.shape())?,
@@ -170,8 +170,8 @@ impl Cluster {
                         world.sum(sum.values_mut()?);
                         gradients.add_by_id(param.id(), Gradient::Dense(sum))?;
                     }
-                    Some(false) => sum_rows(world, param, gradients)?,
-                    None => {}
+                    Some(GradientForm::Rows) => sum_rows(world, param, gradients)?,
+                    Some(GradientForm::Absent) | None => {}
                 }
             }
         }
@@ -202,6 +202,33 @@ impl Cluster {
             world.broadcast(&mut bytes);
         }
         bytes
+    }
+}
+
+/// What a rank tells the others before their gradients are summed.
+#[derive(Serialize, Deserialize)]
+struct RankReport {
+    tokens: usize,
+    /// The count of elements in each parameter.
+    sizes: Vec<usize>,
+    forms: Vec<GradientForm>,
+}
+
+/// How a rank holds a parameter's gradient. The sum takes the last of these that any rank has.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+enum GradientForm {
+    Absent,
+    Rows,
+    Dense,
+}
+
+impl GradientForm {
+    fn of(gradient: Option<&Gradient>) -> Self {
+        match gradient {
+            None => Self::Absent,
+            Some(Gradient::Rows(_)) => Self::Rows,
+            Some(Gradient::Dense(_)) => Self::Dense,
+        }
     }
 }
 

@@ -52,7 +52,7 @@ pub trait TrainingState: Sized {
     }
 }
 
-/// That of a user's own training loop.
+/// The state of a user's own training loop.
 #[derive(Serialize, Deserialize)]
 pub struct LoopState<P> {
     pub rate_factor: f32,
@@ -63,7 +63,7 @@ impl<P> TrainingState for LoopState<P> {
     const KIND: &str = "checkpoint";
 }
 
-/// That of the library's trainer.
+/// The state of the library's trainer.
 #[derive(Serialize, Deserialize)]
 pub struct RunState {
     pub settings: Value,

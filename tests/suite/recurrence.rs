@@ -300,5 +300,7 @@ fn bad_sizes_and_shapes_are_refused() -> Outcome {
         &["initial state", "[1, 6]", "[4, 6]"],
     );
     assert_refused(rnn.step(&Array2::zeros((1, 2)), &mut rnn.zero_state(1)?), &["bidirectional"]);
+    let wide = Rnn::builder(Cell::Lstm, 1, 1100).build(rng)?;
+    assert_refused(wide.forward(&random_pack(&[1000; 1000], 1, rng), None), &["activations"]);
     Ok(())
 }

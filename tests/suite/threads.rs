@@ -77,13 +77,17 @@ fn a_call_ends_while_every_worker_is_busy() -> Outcome {
 
 #[cfg(unix)]
 #[test]
-fn the_child_of_a_fork_can_call_a_layer() -> Outcome {
-    let (rnn, x, expected) = layer(Cell::Lstm, 256);
-    let agrees = || everything(&rnn, &x, false).is_ok_and(|found| found == expected);
-    assert!(agrees());
-    assert!(in_a_child(|| agrees() && in_a_child(agrees)));
-    assert!(on_threads(2, || in_a_child(agrees)));
-    Ok(())
+fn the_child_of_a_fork_can_call_a_layer() {
+    // All that the child uses must belong to the thread that forks. The other threads' stacks are
+    // free memory in the child, and its new workers get them.
+    let fork_twice = || {
+        let (rnn, x, expected) = layer(Cell::Lstm, 256);
+        let agrees = || everything(&rnn, &x, false).is_ok_and(|found| found == expected);
+        assert!(agrees());
+        assert!(in_a_child(|| agrees() && in_a_child(agrees)));
+    };
+    fork_twice();
+    on_threads(2, fork_twice);
 }
 
 /// What `check` returns in a forked process, or false if it hangs there.

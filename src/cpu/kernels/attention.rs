@@ -11,8 +11,10 @@ use crate::indices::Segments;
 pub fn row_dots(
     threads: Threads,
     out: &mut [f32],
-    (table, rows): (Mat, &[usize]),
-    (queries, query_rows): (Mat, &[usize]),
+    table: Mat,
+    rows: &[usize],
+    queries: Mat,
+    query_rows: &[usize],
 ) {
     threads.for_costly_rows(MatMut::new(out, rows.len(), 1), table.cols(), |index, out| {
         out[0] = dot(table.row(rows[index]), queries.row(query_rows[index]));
@@ -25,7 +27,8 @@ pub fn add_weighted(
     out: MatMut,
     users: Segments,
     weights: &[f32],
-    (vectors, vector_rows): (Mat, &[usize]),
+    vectors: Mat,
+    vector_rows: &[usize],
 ) {
     threads.for_rows(out, |row, out| {
         for &user in users.members(row) {

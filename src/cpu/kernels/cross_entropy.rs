@@ -35,9 +35,9 @@ fn row_loss(labels: &Labels, class: usize, row: &mut [f32], d_loss: Option<f32>)
         row.fill(0.0);
         return 0.0;
     }
-    let Labels { kept, spread_to_each, spread_in_all, .. } = *labels;
+    let Labels { own_fraction, spread_to_each, spread_in_all, .. } = *labels;
     let weights = labels.class_weights.as_deref();
-    let on_target = kept * weights.map_or(1.0, |weights| weights[class]);
+    let on_target = own_fraction * weights.map_or(1.0, |weights| weights[class]);
     let smooths = spread_to_each > 0.0;
     let logit = row[class];
     let spread_logits = match weights {

@@ -44,7 +44,8 @@ fn unary_chunk(op: Unary, out: &mut [f32], x: &[f32]) {
 
 /// `a = op(a, b)`.
 pub fn combine(op: Binary, a: &mut [f32], b: &[f32]) {
-    // Each function gets a loop of its own for each instruction set.
+    // `each!` builds a vector loop for each instruction set. A function that calls the system's
+    // maths library cannot be vectorised, and takes `one_by_one`.
     macro_rules! each {
         ($f:expr) => {
             vectorized!(|simd| by_vector(simd, a, b, $f))
@@ -80,11 +81,13 @@ pub fn combine(op: Binary, a: &mut [f32], b: &[f32]) {
             each!(|d, x| if (low..=high).contains(&x) { d } else { 0.0 })
         }
 
-        Binary::DivByB => each!(|a, b| -(a / b) / b),
-        Binary::MaxByA => each!(|a, b| if a == b { 0.5 } else { f32::from(a > b) }),
-        Binary::SquaredErrorByA => each!(|x, t| 2.0 * (x - t)),
-        Binary::LogisticLossByA => one_by_one(a, b, |x, t| (1.0 + (-x).exp()).recip() - t),
-        Binary::KlTermByB => one_by_one(a, b, |x, t| if t == 0.0 { 0.0 } else { t.ln() + 1.0 - x }),
+        Binary::DivPartialB => each!(|a, b| -(a / b) / b),
+        Binary::MaxPartialA => each!(|a, b| if a == b { 0.5 } else { f32::from(a > b) }),
+        Binary::SquaredErrorPartialA => each!(|x, t| 2.0 * (x - t)),
+        Binary::LogisticLossPartialA => one_by_one(a, b, |x, t| (1.0 + (-x).exp()).recip() - t),
+        Binary::KlTermPartialB => {
+            one_by_one(a, b, |x, t| if t == 0.0 { 0.0 } else { t.ln() + 1.0 - x })
+        }
     }
 }
 

@@ -63,7 +63,7 @@ pub fn extremes(
     let height = CHUNK.div_ceil(cost(segments, cols));
     let blocks = out.chunks_mut(height * cols).zip(winners.chunks_mut(height * cols));
     threads.map(blocks.enumerate(), |(block, (out, winners))| {
-        let mut winner_bits = Buffer::stale(cols);
+        let mut winner_bits = Buffer::unfilled(cols);
         let rows = out.chunks_mut(cols).zip(winners.chunks_mut(cols));
         for (segment, (best, winners)) in (block * height..).zip(rows) {
             let places = segments.places(segment);
@@ -82,22 +82,23 @@ pub fn extremes(
     winners
 }
 
-/// The gradient of rows that competed in [`extremes`], from the gradient `d` of its result.
+/// The gradient of the rows that [`extremes`] read, from the gradient `d` of its result.
 ///
-/// Row `r` of `out` sums over the members of segment `r` of `uses`. A member names a row of `d`, and
-/// its own place in `uses` gives the place at which it competed and its factor.
+/// Segment `r` of `uses` lists the results that read row `r`. `places` and `factors` have an element
+/// for each use: its place in the forward pass, as `winners` records it, and a factor on its gradient.
 pub fn extremes_backward(
     threads: Threads,
     out: MatMut,
-    (d, winners): (Mat, &[u32]),
+    d: Mat,
+    winners: &[u32],
     uses: Segments,
-    competed_at: &[usize],
+    places: &[usize],
     factors: &[f32],
 ) {
     for_segments(threads, out, uses, |row, out| {
         out.fill(0.0);
         for member in uses.places(row) {
-            let (segment, place) = (uses.rows[member], competed_at[member] as u32);
+            let (segment, place) = (uses.rows[member], places[member] as u32);
             let winners = &winners[segment * d.cols()..];
             add_where_won(out, factors[member], d.row(segment), winners, place);
         }
@@ -224,7 +225,7 @@ pub fn reduce_backward(threads: Threads, out: MatMut, reduced: Reduced, d: Mat) 
 /// division, so zeros are no trouble.
 fn product_backward(mut out: MatMut, segments: Segments, x: Mat, d: Mat) {
     out.fill(0.0);
-    let mut running = Buffer::stale(x.cols());
+    let mut running = Buffer::unfilled(x.cols());
     for segment in 0..segments.count() {
         running.copy_from_slice(d.row(segment));
         for &row in segments.members(segment) {

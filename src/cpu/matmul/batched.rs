@@ -6,14 +6,16 @@ use crate::cpu::memory::{Mat, MatMut};
 use crate::cpu::threads::Threads;
 use crate::primitives::Transposed;
 
-/// `out = left * right` for each row of the three, which holds one matrix. A result has `rows` rows
-/// and `cols` columns.
+/// Each row of `out`, `left` and `right` holds one whole matrix, and `out = left * right` for each
+/// such triple. One result has `rows` rows and `cols` columns.
 pub fn batched_product(
     threads: Threads,
     out: MatMut,
-    (left, right): (Mat, Mat),
+    left: Mat,
+    right: Mat,
     transposed: Transposed,
-    (rows, cols): (usize, usize),
+    rows: usize,
+    cols: usize,
 ) {
     if rows == 0 || cols == 0 {
         return;

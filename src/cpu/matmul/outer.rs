@@ -92,7 +92,7 @@ impl TransposedLeft {
     fn new(matrix: Mat, mut sums: Option<MatMut>, format: Format) -> Self {
         let (rows, cols, per_float) = (matrix.rows(), matrix.cols(), format.per_float());
         let count = cols.div_ceil(TILE_ROWS);
-        let mut strips = MatBuf::stale(count, STEP * rows.div_ceil(per_float));
+        let mut strips = MatBuf::unfilled(count, STEP * rows.div_ceil(per_float));
         let mut space = MatBuf::default();
         for first in (0..rows).step_by(TOGETHER) {
             let source = matrix.row_block(first..rows.min(first + TOGETHER));

@@ -34,7 +34,7 @@ impl Panels {
         /// Rows that are read side by side: few enough for the hardware to prefetch each.
         const TOGETHER: usize = 8;
 
-        let mut panels = Self::stale(matrix.rows(), matrix.cols(), format);
+        let mut panels = Self::unfilled(matrix.rows(), matrix.cols(), format);
         let (rows, width, per_float) = (panels.rows(), setup().panel_width, format.per_float());
         let count = matrix.cols().div_ceil(width);
         let all = MatMut::new(&mut panels.values, count, rows * width).into_shared();
@@ -64,7 +64,7 @@ impl Panels {
     pub fn of_gates(threads: Threads, matrix: Mat, gates: usize, format: Format) -> Self {
         let units = matrix.rows() / gates;
         let (lanes, width) = (setup().lanes, setup().panel_width);
-        let mut panels = Self::stale(matrix.cols(), gates * gate_columns(units), format);
+        let mut panels = Self::unfilled(matrix.cols(), gates * gate_columns(units), format);
         let rows = panels.rows();
         let all = MatMut::new(&mut panels.values, panels.cols.div_ceil(width), rows * width);
         threads.for_row_blocks(all, rows * width, &|indices, mut block| {
@@ -86,9 +86,9 @@ impl Panels {
         panels
     }
 
-    fn stale(depth: usize, cols: usize, format: Format) -> Self {
+    fn unfilled(depth: usize, cols: usize, format: Format) -> Self {
         let len = depth.div_ceil(format.per_float()) * cols.next_multiple_of(setup().panel_width);
-        Self { values: Buffer::stale(len), depth, cols, format }
+        Self { values: Buffer::unfilled(len), depth, cols, format }
     }
 
     pub fn depth(&self) -> usize {

@@ -20,7 +20,7 @@ pub struct Buffer {
 
 impl Buffer {
     /// Starts on a cache line, and holds whatever its last user left.
-    pub fn stale(len: usize) -> Self {
+    pub fn unfilled(len: usize) -> Self {
         if len == 0 {
             return Self::default();
         }

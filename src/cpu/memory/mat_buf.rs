@@ -11,17 +11,17 @@ pub struct MatBuf {
 }
 
 impl MatBuf {
-    pub fn stale(rows: usize, cols: usize) -> Self {
+    pub fn unfilled(rows: usize, cols: usize) -> Self {
         let mut matrix = Self::default();
         matrix.resize(rows, cols);
         matrix
     }
 
-    /// Leaves stale values, and allocates only to grow.
+    /// Leaves the values unspecified, and allocates only to grow.
     pub fn resize(&mut self, rows: usize, cols: usize) {
         (self.rows, self.cols) = (rows, cols);
         if self.values.len() < rows * self.stride() {
-            self.values = Buffer::stale(rows * self.stride());
+            self.values = Buffer::unfilled(rows * self.stride());
         }
     }
 

@@ -21,7 +21,8 @@ pub fn release_buffers() {
     POOL.release();
 }
 
-/// It never keeps more floats idle than were once in use at the same time.
+/// The shelves, and counts that limit what they hold. The pool never keeps more floats idle than were
+/// once in use at the same time.
 pub(super) struct Pool {
     shelves: [OwnLine; SHELVES],
     /// The floats in use and idle together.
@@ -52,13 +53,13 @@ impl Shelf {
         Some(idle.storage)
     }
 
-    /// Since when the oldest storage has been idle, and its length.
-    fn oldest(&self) -> Option<(usize, usize)> {
-        self.0.iter().filter_map(|(&len, queue)| Some((queue.front()?.since, len))).min()
+    /// The storage that has been idle longest.
+    fn oldest(&self) -> Option<&Idle> {
+        self.0.values().filter_map(VecDeque::front).min_by_key(|idle| idle.since)
     }
 
     fn take_oldest(&mut self) -> Option<Vec<f32>> {
-        let (_, len) = self.oldest()?;
+        let len = self.oldest()?.storage.len();
         Some(self.0.get_mut(&len)?.pop_front()?.storage)
     }
 }
@@ -74,12 +75,12 @@ impl Pool {
         }
     }
 
-    /// Each shelf that is not in use, from this thread's own.
+    /// Tries to lock each shelf, starting with this thread's, and passes over those in use.
     fn free_shelves(&self) -> impl Iterator<Item = (usize, MutexGuard<'_, Shelf>)> {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local!(static OWN: usize = THREADS.fetch_add(1, Relaxed) % SHELVES);
 
-        let own = OWN.with(|&own| own);
+        let own = OWN.try_with(|&own| own).unwrap_or(0);
         let order = (own..SHELVES).chain(0..own);
         order.filter_map(|index| Some((index, self.shelves[index].0.try_lock().ok()?)))
     }
@@ -122,7 +123,8 @@ impl Pool {
     }
 
     fn take_oldest(&self) -> Option<Vec<f32>> {
-        let ages = self.free_shelves().filter_map(|(index, shelf)| Some((shelf.oldest()?, index)));
+        let ages =
+            self.free_shelves().filter_map(|(index, shelf)| Some((shelf.oldest()?.since, index)));
         let (_, index) = ages.min()?;
         self.shelves[index].0.try_lock().ok()?.take_oldest()
     }

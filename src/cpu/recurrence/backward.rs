@@ -8,7 +8,7 @@ use super::cells;
 use super::direction::{Direction, PhasePanels};
 use super::schedule::{Area, Round, Rounds, Task};
 use super::steps::History;
-use crate::cell::{Phase, Reach};
+use crate::cell::Reach;
 use crate::cpu::kernels::elementwise::combine_matrices;
 use crate::cpu::matmul::{Layout, Start, product_block};
 use crate::cpu::memory::{Mat, MatBuf, MatMut, Region, SharedMat};
@@ -35,8 +35,8 @@ pub struct Backward<'a> {
 pub fn backward(direction: &Direction, pass: Backward) {
     let Direction { shape, steps, .. } = *direction;
     let batch = pass.d_state.hidden.rows();
-    let mut d_operand = MatBuf::stale(batch, shape.units);
-    let mut aside = MatBuf::stale(batch, shape.width);
+    let mut d_operand = MatBuf::unfilled(batch, shape.units);
+    let mut scratch = MatBuf::unfilled(batch, shape.outputs);
     let time_loop = TimeLoop {
         direction,
         panels: direction.phase_panels(|_| Layout::Plain),
@@ -46,7 +46,7 @@ pub fn backward(direction: &Direction, pass: Backward) {
         slots: pass.slots.into_shared(),
         d_state: pass.d_state.map(MatMut::into_shared),
         d_operand: d_operand.view_mut().into_shared(),
-        aside: aside.view_mut().into_shared(),
+        scratch: scratch.view_mut().into_shared(),
     };
     let rounds = Rounds::new(shape.cell, (0..shape.cell.phases.len()).rev());
     let all = steps.count() * rounds.per_step;
@@ -79,17 +79,19 @@ struct TimeLoop<'a> {
     d_state: StateParts<SharedMat<'a>>,
     /// `[B, H]`: the gradient of a later phase's operand, which is the result of the phase before.
     d_operand: SharedMat<'a>,
-    /// `[B, P]`: a term of the hidden state's gradient that a mask keeps apart for a moment.
-    aside: SharedMat<'a>,
+    /// `[B, P]`: scratch space for a gradient before state dropout's mask, or for the part of it that
+    /// zoneout passes straight on.
+    scratch: SharedMat<'a>,
 }
 
 impl<'a> TimeLoop<'a> {
     fn area(&self, step: usize, task: &Task, reach: Reach, width: usize) -> Option<Area> {
-        task.area((self.direction.steps, step), reach, width, setup().panel_width)
+        task.area(self.direction.steps, step, reach, width, setup().panel_width)
     }
 
-    /// A phase's result went into the next phase's product, or into the next step's first product.
-    /// So a round goes back through that product, and then through the phase's work.
+    /// Computes the gradient of the phase's result, and then runs the phase's backward equations.
+    /// That gradient comes back through the next phase's product or, for the last phase, through the
+    /// next step's first product.
     #[expect(unsafe_code)]
     unsafe fn run(&self, step: usize, round: Round, task: &Task) {
         let phases = self.direction.phases();
@@ -107,9 +109,9 @@ impl<'a> TimeLoop<'a> {
                 let d_operand = self.d_operand.write(area.sequences.clone(), area.cols.clone());
                 self.multiply(round.phase + 1, &area, d_operand, Start::Zero, &[]);
             }
-            match (round.work, is_last) {
+            match (round.equations, is_last) {
                 (true, true) => self.through_output(round.phase, &area),
-                (true, false) => cells::backward(phase.work, &self.block(round.phase, &area)),
+                (true, false) => cells::backward(phase, &self.block(round.phase, &area)),
                 (false, _) => {}
             }
         }
@@ -144,7 +146,7 @@ impl<'a> TimeLoop<'a> {
         if step == steps.count() {
             return;
         }
-        let Some(area) = self.area(step, task, Reach::Unit, shape.width) else { return };
+        let Some(area) = self.area(step, task, Reach::Unit, shape.outputs) else { return };
         let (sequences, cols) = (|| area.sequences.clone(), || area.cols.clone());
         let soon = self.regions_for_step_before(step, task);
         // SAFETY: the task owns this area.
@@ -153,7 +155,7 @@ impl<'a> TimeLoop<'a> {
             let Some(mask) = masks.state else {
                 return self.multiply(0, &area, d_hidden, Start::Output, &soon);
             };
-            let mut d_dropped = self.aside.write(sequences(), cols());
+            let mut d_dropped = self.scratch.write(sequences(), cols());
             self.multiply(0, &area, d_dropped.reborrow(), Start::Zero, &soon);
             combine_matrices(Binary::Mul, &mut d_dropped, mask.block(sequences(), cols()));
             combine_matrices(Binary::Add, &mut d_hidden, d_dropped.view());
@@ -167,38 +169,38 @@ impl<'a> TimeLoop<'a> {
         let mut regions = [Region::default(); PREFETCHED_SLOTS + 2];
         let area_before =
             |steps: usize, width| self.area(step.checked_sub(steps)?, task, Reach::Unit, width);
-        let (slots, others) = regions.split_at_mut(shape.cell.slots.min(PREFETCHED_SLOTS));
+        let [slots @ .., d_output_region, hidden_region] = &mut regions;
         if let Some(Area { tokens, cols, .. }) = area_before(1, shape.units) {
-            for (slot, region) in slots.iter_mut().enumerate() {
+            for (slot, region) in slots.iter_mut().take(shape.cell.slots).enumerate() {
                 let cols = slot * shape.units + cols.start..slot * shape.units + cols.end;
                 *region = self.slots.block(tokens.clone(), cols).into();
             }
         }
-        if let Some((d_output, area)) = self.d_output.zip(area_before(1, shape.width)) {
-            others[0] = d_output.block(area.tokens, area.cols).into();
+        if let Some((d_output, area)) = self.d_output.zip(area_before(1, shape.outputs)) {
+            *d_output_region = d_output.block(area.tokens, area.cols).into();
         }
-        if let Some(area) = area_before(2, shape.width).filter(|_| shape.cell.reads_hidden) {
-            others[1] = self.history.output.block(area.tokens, area.cols).into();
+        if let Some(area) = area_before(2, shape.outputs).filter(|_| shape.cell.reads_hidden) {
+            *hidden_region = self.history.output.block(area.tokens, area.cols).into();
         }
         regions
     }
 
-    /// Takes the gradient of a step's output back through zoneout and the last phase's work.
+    /// Takes the gradient of a step's output back through zoneout and the last phase's equations.
     #[expect(unsafe_code)]
     unsafe fn through_output(&self, index: usize, area: &Area) {
         let of_tokens = |matrix: Mat<'a>| matrix.block(area.tokens.clone(), area.cols.clone());
-        let kept = self.direction.masks.kept.hidden.map(of_tokens);
+        let kept = self.direction.masks.zoneout.hidden.map(of_tokens);
         // SAFETY: the task owns this area, and no view of `d_hidden` lives while the equations run.
         unsafe {
             let d_hidden = || self.d_state.hidden.write(area.sequences.clone(), area.cols.clone());
-            let mut d_kept = self.aside.write(area.sequences.clone(), area.cols.clone());
+            let mut d_kept = self.scratch.write(area.sequences.clone(), area.cols.clone());
             if let Some(d_output) = self.d_output {
                 combine_matrices(Binary::Add, &mut d_hidden(), of_tokens(d_output));
             }
             if let Some(kept) = kept {
                 split_off_kept(d_hidden(), &mut d_kept, kept);
             }
-            cells::backward(self.direction.phases()[index].work, &self.block(index, area));
+            cells::backward(&self.direction.phases()[index], &self.block(index, area));
             if kept.is_some() {
                 combine_matrices(Binary::Add, &mut d_hidden(), d_kept.view());
             }
@@ -232,7 +234,7 @@ impl<'a> TimeLoop<'a> {
         let cell = || CellBlock {
             d_cell: of_state(self.d_state.cell),
             d_output: self.d_cells.map(of_tokens),
-            kept: masks.kept.cell.map(of_tokens),
+            kept: masks.zoneout.cell.map(of_tokens),
         };
         let next = phases.get(index + 1);
         BackwardBlock {
@@ -242,22 +244,13 @@ impl<'a> TimeLoop<'a> {
             slots: self.slots.block(tokens.clone(), cols.start..self.slots.cols()),
             units: shape.units,
             slot_count: shape.cell.slots,
-            writable: writable_slots(shape.cell.slots, next),
+            writable: shape.cell.writable_slots(index),
             gradient_slots: phases[index].gradient_slots,
             // The equations get only those parts of the state that are as wide as their result.
             hidden: (self.d_state.hidden.cols() == width).then(hidden),
-            cell: (self.d_state.cell.cols() == width).then(cell),
+            cell: (self.d_state.cell.cols() == width && index == 0).then(cell),
         }
     }
-}
-
-/// A bit for each of `count` slots, except those that hold the gradients of the `next` phase's sums.
-fn writable_slots(count: usize, next: Option<&Phase>) -> u64 {
-    let mut bits = (1 << count) - 1;
-    for slot in next.iter().flat_map(|next| next.gradient_slots) {
-        bits &= !(1 << slot);
-    }
-    bits
 }
 
 /// Moves the part of `d` that zoneout passes straight to the step before into `d_kept`.

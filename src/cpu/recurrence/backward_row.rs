@@ -10,9 +10,10 @@ use crate::cpu::simd::{Span, Vector};
 
 /// One task's area of each matrix.
 ///
-/// Whoever makes one promises two things. The task alone may write to the area, in each matrix and in
-/// each slot that is `writable`. And each matrix reaches over the rows and columns of `d_result`: in
-/// each slot for `slots`, and with their rows together for `continued` and `initial`.
+/// Whoever makes one promises that:
+/// - No other task uses this area of any matrix, or of any slot that is `writable`.
+/// - Every matrix is at least as large as `d_result`. In `slots` that holds for each slot, and
+///   `continued` and `initial` have those rows between them.
 #[derive(Clone, Copy)]
 pub(super) struct BackwardBlock<'a> {
     pub direction: &'a Direction<'a>,
@@ -22,7 +23,7 @@ pub(super) struct BackwardBlock<'a> {
     /// The columns from one slot to the next.
     pub units: usize,
     pub slot_count: usize,
-    /// A bit for each slot that exists, and that no other task is multiplying in this round.
+    /// A bit for each slot that the equations may write to.
     pub writable: u64,
     pub gradient_slots: &'static [usize],
     pub hidden: Option<HiddenBlock<'a>>,
@@ -84,7 +85,7 @@ pub(super) struct BackwardUnits<'a, S> {
     span: Span<S>,
 }
 
-const SAME_WIDTH: &str = "a phase uses only parts of the state that are as wide as its result";
+const NOT_GIVEN: &str = "a phase gets the parts of the state that are as wide as its result, and only the first the cell";
 
 impl<S: Simd> BackwardUnits<'_, S> {
     /// What the forward pass saved, unless a later phase has put a gradient in its place.
@@ -131,7 +132,7 @@ impl<S: Simd> BackwardUnits<'_, S> {
 
     /// As in the forward pass.
     #[inline(always)]
-    #[cfg_attr(not(test), expect(dead_code, reason = "only the tests have such a cell"))]
+    #[cfg_attr(not(test), allow(dead_code, reason = "only the tests have such a cell"))]
     pub fn parameter(self, number: usize, offset: usize) -> Vector<S> {
         let values = self.block.direction.vector(number).expect("the cell declares it");
         self.span.after(self.block.first_col + offset).load(values)
@@ -140,7 +141,7 @@ impl<S: Simd> BackwardUnits<'_, S> {
     /// The hidden state from before this step.
     #[inline(always)]
     pub fn hidden(self) -> Vector<S> {
-        let HiddenBlock { continued, initial, .. } = self.block.hidden.expect(SAME_WIDTH);
+        let HiddenBlock { continued, initial, .. } = self.block.hidden.expect(NOT_GIVEN);
         // SAFETY: the two matrices together have the block's rows.
         #[expect(unsafe_code)]
         unsafe {
@@ -160,8 +161,8 @@ impl<S: Simd> BackwardUnits<'_, S> {
     /// Adds to the gradient of [`Self::hidden`]. The time loop adds what flows through the products.
     #[inline(always)]
     pub fn add_d_hidden(self, gradient: Vector<S>) {
-        let d_hidden = self.block.hidden.expect(SAME_WIDTH).d_hidden;
-        // SAFETY: the matrix reaches over the block.
+        let d_hidden = self.block.hidden.expect(NOT_GIVEN).d_hidden;
+        // SAFETY: the matrix is as large as the block.
         #[expect(unsafe_code)]
         unsafe {
             let sum = d_hidden.load(self.row, self.span) + gradient;
@@ -186,10 +187,10 @@ impl<S: Simd> BackwardUnits<'_, S> {
     pub fn set_d_old_cell(self, gradient: Vector<S>) {
         let (_, kept) = self.d_cell_and_kept_part();
         let sum = flush(self.span.simd, gradient + kept);
-        // SAFETY: the matrix reaches over the block.
+        // SAFETY: the matrix is as large as the block.
         #[expect(unsafe_code)]
         unsafe {
-            self.block.cell.expect(SAME_WIDTH).d_cell.store(self.row, self.span, sum)
+            self.block.cell.expect(NOT_GIVEN).d_cell.store(self.row, self.span, sum)
         }
     }
 
@@ -197,8 +198,8 @@ impl<S: Simd> BackwardUnits<'_, S> {
     /// straight to the step before.
     #[inline(always)]
     fn d_cell_and_kept_part(self) -> (Vector<S>, Vector<S>) {
-        let CellBlock { d_cell, d_output, kept } = self.block.cell.expect(SAME_WIDTH);
-        // SAFETY: each matrix reaches over the block.
+        let CellBlock { d_cell, d_output, kept } = self.block.cell.expect(NOT_GIVEN);
+        // SAFETY: each matrix is as large as the block.
         #[expect(unsafe_code)]
         unsafe {
             let mut all = d_cell.load(self.row, self.span);
@@ -214,8 +215,8 @@ impl<S: Simd> BackwardUnits<'_, S> {
 
     #[inline(always)]
     fn times_state_mask(self, value: Vector<S>) -> Vector<S> {
-        match self.block.hidden.expect(SAME_WIDTH).state_mask {
-            // SAFETY: the mask reaches over the block.
+        match self.block.hidden.expect(NOT_GIVEN).state_mask {
+            // SAFETY: the mask is as large as the block.
             #[expect(unsafe_code)]
             Some(mask) => value * unsafe { mask.load(self.row, self.span) },
             None => value,

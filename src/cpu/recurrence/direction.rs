@@ -75,15 +75,15 @@ impl<'a> Direction<'a> {
         rounds: usize,
         run: &(dyn Fn(usize, &Task) + Sync),
     ) {
-        let LayerShape { cell, units, width, .. } = self.shape;
+        let LayerShape { cell, units, outputs, .. } = self.shape;
         let load = Load {
             steps: range.len(),
             tokens: range.clone().map(|step| self.steps.rows(step).len()).sum(),
             units,
-            weights: cell.gates * units * width,
+            weights: cell.gates * units * outputs,
             weight_bytes: panels.of(0).bytes(),
         };
         let cut = self.cut.unwrap_or_else(|| Cut::choose(self.threads.count(), &load));
-        cut.run(self.threads, (self.steps, range), rounds, run);
+        cut.run(self.threads, self.steps, range, rounds, run);
     }
 }

@@ -50,7 +50,7 @@ pub struct Workspace {
 
 pub fn forward(direction: &Direction, pass: Forward, space: &mut Workspace) {
     let Direction { shape, steps, threads, .. } = *direction;
-    let LayerShape { cell, units, width, .. } = shape;
+    let LayerShape { cell, units, outputs, .. } = shape;
     let input_weights = direction.panels(WEIGHT_IH, Layout::Transposed);
     let panels = direction.phase_panels(|phase| Layout::Gates {
         rows: direction.weight_rows(phase, &phase.gates),
@@ -72,7 +72,7 @@ pub fn forward(direction: &Direction, pass: Forward, space: &mut Workspace) {
     let widest = (0..cell.phases.len()).map(|phase| panels.of(phase).cols()).max();
     space.sums.resize(batch, widest.unwrap_or(0));
     for dropped in &mut space.dropped {
-        dropped.resize(batch, width);
+        dropped.resize(batch, outputs);
         drop_out(dropped.view_mut(), pass.state.hidden.view(), direction.masks.state);
     }
 
@@ -169,14 +169,14 @@ impl<'a> TimeLoop<'a> {
         let phase = &direction.phases()[round.phase];
         let reach = if round.product { Reach::Unit } else { Reach::Row };
         let (width, grain) = (direction.width(phase), self.grains[round.phase]);
-        let Some(area) = task.area((direction.steps, step), reach, width, grain) else { return };
+        let Some(area) = task.area(direction.steps, step, reach, width, grain) else { return };
         // SAFETY: the caller's promise, passed on.
         unsafe {
             if round.product {
                 self.multiply(round.phase, &area);
             }
-            if round.work {
-                cells::forward(phase.work, &self.block(round.phase, &area));
+            if round.equations {
+                cells::forward(phase, &self.block(round.phase, &area));
                 if round.phase + 1 == direction.phases().len() {
                     self.end_step(&area);
                 }
@@ -204,7 +204,7 @@ impl<'a> TimeLoop<'a> {
                         end = steps.rows_before(area.step).len().clamp(start, end);
                         self.sums.write(end..area.sequences.end, cols.clone()).fill(0.0);
                     }
-                    self.dropped[area.step % 2].read(start..end, 0..shape.width)
+                    self.dropped[area.step % 2].read(start..end, 0..shape.outputs)
                 }
                 Operand::Slot(slot) => {
                     let slot = self.direction.slot_cols(slot, self.panels.of(index).depth());
@@ -231,8 +231,8 @@ impl<'a> TimeLoop<'a> {
         let own = |part: SharedMat<'a>| {
             (part.cols() == width).then(|| part.block(sequences.clone(), cols.clone()))
         };
-        let cell = own(self.state.cell);
-        let kept_cell = direction.masks.kept.cell.filter(|_| cell.is_some());
+        let cell = own(self.state.cell).filter(|_| index == 0);
+        let kept_cell = direction.masks.zoneout.cell.filter(|_| cell.is_some());
         let bias = phase.bias.and_then(|bias| direction.vector(bias)).map(|bias| {
             let rows = direction.weight_rows(phase, &phase.gates);
             Mat::new(&bias[rows], phase.gates.len(), width).col_block(cols.clone())
@@ -268,7 +268,7 @@ impl<'a> TimeLoop<'a> {
                 self.dropped[(step + 1) % 2].write(sequences.clone(), cols.clone()),
             )
         };
-        if let Some(kept) = masks.kept.hidden {
+        if let Some(kept) = masks.zoneout.hidden {
             zone_out(&mut output, hidden.view(), kept.block(tokens.clone(), cols.clone()));
         }
         hidden.copy_from(output.view());

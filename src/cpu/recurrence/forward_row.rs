@@ -10,9 +10,10 @@ use crate::cpu::simd::{Span, Vector, lanes};
 
 /// One task's area of each matrix.
 ///
-/// Whoever makes one promises two things. The task alone may write to the area, in each matrix and in
-/// each slot but the operand's. And each matrix reaches over the rows and columns of `result`: in each
-/// slot for `slots`, in each gate for `sums`, and with a row for each gate for `bias`.
+/// Whoever makes one promises that:
+/// - No other task uses this area of any matrix, or of any slot except the operand's.
+/// - Every matrix is at least as large as `result`. In `slots` that holds for each slot, and in `sums`
+///   for each gate. `bias` has one row for each gate.
 #[derive(Clone, Copy)]
 pub(super) struct ForwardBlock<'a> {
     pub direction: &'a Direction<'a>,
@@ -69,7 +70,7 @@ pub(super) struct ForwardUnits<'a, S> {
     span: Span<S>,
 }
 
-const SAME_WIDTH: &str = "a phase uses only parts of the state that are as wide as its result";
+const NOT_GIVEN: &str = "a phase gets the parts of the state that are as wide as its result, and only the first the cell";
 
 impl<S: Simd> ForwardUnits<'_, S> {
     /// A gate of the input's projection, or what an earlier phase has put in that slot.
@@ -83,7 +84,8 @@ impl<S: Simd> ForwardUnits<'_, S> {
         }
     }
 
-    /// Leaves a value for a later phase, and for the backward pass.
+    /// Leaves a value for a later phase, and for the backward pass. In inference a token has only the
+    /// slots of the gates and of the operands, so any other slot is for [`Self::save`] alone.
     #[inline(always)]
     pub fn set_slot(self, slot: usize, value: Vector<S>) {
         assert!(slot < self.block.slot_count && Some(slot) != self.block.operand_slot);
@@ -102,7 +104,8 @@ impl<S: Simd> ForwardUnits<'_, S> {
         }
     }
 
-    /// A gate of this phase's product, counted from its first, plus its bias.
+    /// A gate of this phase's product, plus its bias. Unlike a slot, `gate` counts from the phase's
+    /// first gate.
     #[inline(always)]
     pub fn product(self, gate: usize) -> Vector<S> {
         let ForwardBlock { sums, gates, bias, .. } = *self.block;
@@ -121,7 +124,7 @@ impl<S: Simd> ForwardUnits<'_, S> {
 
     /// These units of a parameter of the kind `Vector`, from its element `offset`.
     #[inline(always)]
-    #[cfg_attr(not(test), expect(dead_code, reason = "only the tests have such a cell"))]
+    #[cfg_attr(not(test), allow(dead_code, reason = "only the tests have such a cell"))]
     pub fn parameter(self, number: usize, offset: usize) -> Vector<S> {
         let values = self.block.direction.vector(number).expect("the cell declares it");
         self.span.after(self.block.first_col + offset).load(values)
@@ -148,13 +151,13 @@ impl<S: Simd> ForwardUnits<'_, S> {
     #[inline(always)]
     pub fn set_cell(self, mut cell: Vector<S>) {
         let simd = self.span.simd;
-        // SAFETY: both matrices reach over the block.
+        // SAFETY: both matrices are as large as the block.
         #[expect(unsafe_code)]
         unsafe {
             if let Some(kept) = self.block.kept_cell {
                 cell = mix(simd, kept.load(self.row, self.span), self.cell(), cell);
             }
-            self.block.cell.expect(SAME_WIDTH).store(self.row, self.span, flush(simd, cell));
+            self.block.cell.expect(NOT_GIVEN).store(self.row, self.span, flush(simd, cell));
         }
     }
 
@@ -170,10 +173,10 @@ impl<S: Simd> ForwardUnits<'_, S> {
 
     #[inline(always)]
     fn load(self, part: Option<SharedMat>) -> Vector<S> {
-        // SAFETY: each part of the state reaches over the block.
+        // SAFETY: each part of the state is as large as the block.
         #[expect(unsafe_code)]
         unsafe {
-            part.expect(SAME_WIDTH).load(self.row, self.span)
+            part.expect(NOT_GIVEN).load(self.row, self.span)
         }
     }
 }

@@ -48,7 +48,7 @@ pub fn for_each_term(
             x: input.row_block(tokens.clone()),
         })?;
 
-        let mut states = MatBuf::stale(tokens.len(), shape.width);
+        let mut states = MatBuf::unfilled(tokens.len(), shape.outputs);
         states_before(direction, history, tokens.start, states.view_mut());
         for phase in direction.phases() {
             let x = match phase.operand {

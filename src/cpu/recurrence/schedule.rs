@@ -66,7 +66,8 @@ impl Cut {
     pub fn run(
         self,
         threads: Threads,
-        (steps, range): (Steps, Range<usize>),
+        steps: Steps,
+        range: Range<usize>,
         rounds: usize,
         run: &(dyn Fn(usize, &Task) + Sync),
     ) {
@@ -118,7 +119,8 @@ impl Task {
     #[inline]
     pub fn area(
         &self,
-        (steps, step): (Steps, usize),
+        steps: Steps,
+        step: usize,
         reach: Reach,
         width: usize,
         grain: usize,
@@ -142,9 +144,9 @@ impl Task {
 #[derive(Clone, Copy, Default)]
 pub struct Round {
     pub phase: usize,
-    /// Whether they do the product that feeds the phase's work.
+    /// Whether they do the product, and whether they then run the equations.
     pub product: bool,
-    pub work: bool,
+    pub equations: bool,
 }
 
 /// The rounds of one step.
@@ -154,16 +156,16 @@ pub struct Rounds {
 }
 
 impl Rounds {
-    /// For these phases in this order. Work that reaches across a row must wait until every task's
-    /// columns of the product are there, so it has a round of its own.
+    /// For these phases in this order. Equations that read a whole row must wait until every
+    /// task's columns of the product are there, so they have a round of their own.
     pub fn new(cell: &Declaration, phases: impl Iterator<Item = usize>) -> Self {
         let mut all = Self { rounds: Default::default(), per_step: 0 };
         for phase in phases {
             match cell.phases[phase].reach {
-                Reach::Unit => all.push(Round { phase, product: true, work: true }),
+                Reach::Unit => all.push(Round { phase, product: true, equations: true }),
                 Reach::Row => {
-                    all.push(Round { phase, product: true, work: false });
-                    all.push(Round { phase, product: false, work: true });
+                    all.push(Round { phase, product: true, equations: false });
+                    all.push(Round { phase, product: false, equations: true });
                 }
             }
         }

@@ -72,7 +72,7 @@ impl Threads {
     }
 
     /// As [`Self::map`] for a few large tasks, each of which gets its own part of these threads.
-    pub fn side_by_side<T: Send, R: Send>(
+    pub fn split_among<T: Send, R: Send>(
         self,
         items: Vec<T>,
         task: impl Fn(Self, T) -> R + Sync,
@@ -197,10 +197,10 @@ mod tests {
     }
 
     #[test]
-    fn tasks_side_by_side_divide_the_threads() {
+    fn tasks_split_among_divide_the_threads() {
         for (count, parts) in [(1, [1, 1]), (2, [1, 1]), (5, [2, 3]), (16, [8, 8])] {
             let threads = Threads { count, workers: &Fresh };
-            assert_eq!(threads.side_by_side(vec![(); 2], |own, ()| own.count()), parts);
+            assert_eq!(threads.split_among(vec![(); 2], |own, ()| own.count()), parts);
         }
     }
 }

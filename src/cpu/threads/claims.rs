@@ -71,8 +71,8 @@ impl Progress<'_> {
     fn take_part(&self, member: usize, rounds: usize) {
         let _alarm = Alarm(&self.failed);
         let parts = self.claimed.len();
-        // Looking at another's claim takes that line from its cache. So a member looks only after
-        // waiting a while, or if another was absent in the last round.
+        // Reading another part's counter costs its owner a cache miss. So a member looks for
+        // unclaimed parts only after `PATIENCE` polls, or at once if the last round had one.
         let mut another_was_absent = false;
         loop {
             let round = self.ended.0.load(Acquire) / parts;

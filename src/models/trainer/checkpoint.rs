@@ -99,7 +99,8 @@ impl<T: Task> Trainer<'_, '_, T> {
     }
 }
 
-/// Names each saved setting that differs now, with both values. Those that say when to stop may.
+/// Names each saved setting that differs now, with both values. The settings that only say when
+/// to stop may differ.
 fn list_changes(name: &str, saved: &Value, now: &Value, changes: &mut Vec<String>) {
     match (saved, now) {
         (Value::Object(old), Value::Object(_)) => {

@@ -14,7 +14,7 @@ pub type LayerState = StateParts<Option<Tensor>>;
 pub struct Call {
     #[cfg_attr(not(feature = "cuda-unpinned"), expect(dead_code, reason = "it is for cuDNN"))]
     pub cell: Cell,
-    /// That of the first layer.
+    /// The sizes of the first layer.
     pub shape: LayerShape,
     pub directions: usize,
     /// By layer, and then by direction.
@@ -58,6 +58,6 @@ pub struct OutputGradients<'a> {
 pub struct InputGradients {
     /// It may be missing if it was not wanted.
     pub input: Option<Tensor>,
-    /// Those of each layer's initial state.
+    /// The gradient of each layer's initial state.
     pub states: Vec<LayerState>,
 }

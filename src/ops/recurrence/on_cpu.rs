@@ -8,6 +8,7 @@ use crate::cpu::recurrence::{
     self as cpu, Backward, Direction, Forward, History, Steps, Term, Workspace,
 };
 use crate::cpu::threads::Threads;
+use crate::error::check_size;
 use crate::layer_shape::{PerParameter, StateParts};
 use crate::ops::{GradientSum, Weight, gather};
 use crate::{Result, Tensor};
@@ -16,9 +17,9 @@ pub struct CpuRecord {
     call: Call,
     input: Tensor,
     output: Tensor,
-    /// By falling length.
+    /// Its rows go from the longest sequence to the shortest.
     initial_hidden: Tensor,
-    /// Each direction's.
+    /// What each direction's forward pass saved.
     slots: Vec<MatBuf>,
 }
 
@@ -29,11 +30,13 @@ pub fn forward(
     save: bool,
 ) -> Result<(Outputs, Option<CpuRecord>)> {
     let (tokens, count) = (input.shape()[0], call.directions);
+    let rows = tokens.max(call.order.sorted.len());
+    check_size("rnn: activations", &[rows, call.shape.cell.gates, call.shape.units])?;
     let mut state = call.sorted(initial)?;
     let initial_hidden = save.then(|| state.hidden.clone());
-    let mut output = Tensor::stale(&[tokens, count * call.shape.width])?;
+    let mut output = Tensor::unfilled(&[tokens, count * call.shape.outputs])?;
     let cells_shape = [tokens, count * call.shape.units];
-    let mut cells = call.keep_cells.then(|| Tensor::stale(&cells_shape)).transpose()?;
+    let mut cells = call.keep_cells.then(|| Tensor::unfilled(&cells_shape)).transpose()?;
 
     let all_cells = cells.as_mut().map(|cells| cells.matrix_mut(1)).transpose()?;
     let mut own_cells = all_cells.into_iter().flat_map(|all| all.split_cols(count));
@@ -45,7 +48,7 @@ pub fn forward(
         passes.push((index, Forward { input: x, output, cells, state, from_zero, save }));
     }
     drop(own_cells);
-    let slots = Threads::all().side_by_side(passes, |threads, (index, pass)| {
+    let slots = Threads::all().split_among(passes, |threads, (index, pass)| {
         let mut space = Workspace::default();
         cpu::forward(&call.direction(index, threads)?, pass, &mut space);
         Ok(space.slots)
@@ -75,7 +78,7 @@ impl CpuRecord {
         let d_states = split_state(&mut d_state, call.directions)?;
         let passes = d_states.zip(&mut slots).zip(sums).enumerate().collect();
         let ends =
-            Threads::all().side_by_side(passes, |threads, (index, ((d_state, slots), sums))| {
+            Threads::all().split_among(passes, |threads, (index, ((d_state, slots), sums))| {
                 let direction = call.direction(index, threads)?;
                 let own = |tensor| call.columns_of(index, tensor);
                 let history = History { initial: own(&initial_hidden)?, output: own(&output)? };
@@ -150,7 +153,7 @@ impl Call {
     /// All the threads work on one direction's term and then on the other's, since both go to the
     /// same elements.
     fn input_gradient(&self, shape: &[usize], slots: Vec<MatBuf>) -> Result<Tensor> {
-        let mut d_input = Tensor::stale(shape)?;
+        let mut d_input = Tensor::unfilled(shape)?;
         for (index, slots) in slots.into_iter().enumerate() {
             let direction = self.direction(index, Threads::all())?;
             let start = if index == 0 { Start::Zero } else { Start::Output };

@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use super::call::{Call, InputGradients, LayerState, OutputGradients, Outputs};
 use crate::cell::BIAS_IH;
-use crate::cudnn::{Array, Gpu, Network, NetworkCache, Part, Pass, Shape, States, Trace};
+use crate::cudnn::{
+    Array, Gpu, HostParameter, Network, NetworkCache, Pass, PassGradients, PassOutputs, Shape,
+    States, Trace,
+};
 use crate::indices::Indices;
 use crate::layer_shape::{PerParameter, StateParts};
 use crate::ops::{GradientSum, Weight};
@@ -31,7 +34,7 @@ pub fn forward(
         cell: call.cell,
         inputs: call.shape.inputs,
         units: call.shape.units,
-        width: call.shape.width,
+        outputs: call.shape.outputs,
         layers: initial.len(),
         directions: call.directions,
         bias: call.weights[0].get(BIAS_IH).is_some(),
@@ -47,10 +50,10 @@ pub fn forward(
         initial: layout.upload(initial)?,
         dropout: call.dropout,
     };
-    let (y, last, trace) = pass.forward(save)?;
+    let PassOutputs { y, last, trace } = pass.forward(save)?;
     let tokens = input.shape()[0];
     let outputs = Outputs {
-        output: Tensor::on_gpu(y, &[tokens, shape.directions * shape.width]),
+        output: Tensor::on_gpu(y, &[tokens, shape.directions * shape.outputs]),
         cells: None,
         states: layout.unstack(last, initial)?,
     };
@@ -66,7 +69,8 @@ impl GpuRecord {
         let Self { trace, layout, tokens } = self;
         let (network, shape) = (trace.network().clone(), layout.shape);
         let d_y = d.output.map(|d| d.array_on(&layout.gpu, shape.element())).transpose()?;
-        let (d_x, d_initial, d_weights) = trace.backward(d_y, &layout.upload(d.states)?)?;
+        let PassGradients { d_x, d_initial, d_weights } =
+            trace.backward(d_y, &layout.upload(d.states)?)?;
 
         let d_weights = Arc::new(OnGpu::whole(Arc::new(d_weights)));
         let sums = sums.iter_mut().flat_map(PerParameter::iter_mut);
@@ -100,7 +104,7 @@ fn network(gpu: &Arc<Gpu>, shape: Shape, weights: &[PerParameter<Weight>]) -> Re
     let mut caches = Vec::new();
     for (direction, own) in weights.iter().enumerate() {
         for (parameter, weight) in own.iter() {
-            parts.push(Part { direction, parameter, values: weight.value().values()? });
+            parts.push(HostParameter { direction, parameter, values: weight.value().values()? });
             caches.push(weight.cudnn_cache());
         }
     }
@@ -129,7 +133,7 @@ struct StateLayout {
 
 impl StateLayout {
     fn widths(&self) -> StateParts<usize> {
-        StateParts { hidden: self.shape.width, cell: self.shape.units }
+        StateParts { hidden: self.shape.outputs, cell: self.shape.units }
     }
 
     /// Where each of cuDNN's rows for one layer starts in that layer's `[B, D·width]` state.

@@ -59,12 +59,12 @@ impl Stream {
             shape,
             steps: Steps { offsets: &[0, batch], reverse: false },
             parameters: weights.try_map(|weight| weight.on_cpu())?,
-            masks: Masks { state: None, kept },
+            masks: Masks { state: None, zoneout: kept },
             // Offering work to other threads allocates, and one row does not repay it.
             threads: if batch == 1 { Threads::ONE } else { Threads::all() },
             cut: None,
         };
-        self.output.resize(batch, shape.width);
+        self.output.resize(batch, shape.outputs);
         let output = self.output.view_mut();
         let pass = Forward { input, output, cells: None, state, from_zero: false, save: false };
         forward(&direction, pass, &mut self.space);

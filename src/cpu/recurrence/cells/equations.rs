@@ -3,6 +3,7 @@
 
 use fearless_simd::Simd;
 
+use crate::cell::Reach;
 use crate::cpu::recurrence::backward_row::{BackwardBlock, BackwardRow, BackwardUnits};
 use crate::cpu::recurrence::forward_row::{ForwardBlock, ForwardRow, ForwardUnits};
 
@@ -14,11 +15,15 @@ pub(super) trait UnitEquations {
 
 /// The equations for one token, in a phase with `Reach::Row`. They can pass over its units many times.
 pub(super) trait RowEquations {
+    const REACH: Reach = Reach::Row;
+
     fn forward<S: Simd>(simd: S, row: ForwardRow);
     fn backward<S: Simd>(simd: S, row: BackwardRow);
 }
 
 impl<E: UnitEquations> RowEquations for E {
+    const REACH: Reach = Reach::Unit;
+
     #[inline(always)]
     fn forward<S: Simd>(simd: S, row: ForwardRow) {
         for_spans!(simd, row.units(), |span| <E as UnitEquations>::forward(simd, row.at(span)));
@@ -32,6 +37,7 @@ impl<E: UnitEquations> RowEquations for E {
 
 /// Equations, compiled into loops over a block for every instruction set.
 pub(super) struct Compiled {
+    pub reach: Reach,
     pub forward: fn(&ForwardBlock),
     pub backward: fn(&BackwardBlock),
 }
@@ -41,6 +47,7 @@ impl Compiled {
     /// it, and keeps its fields in registers.
     pub fn of<E: RowEquations>() -> Self {
         Self {
+            reach: E::REACH,
             forward: |block| {
                 vectorized!(|simd| {
                     let block = *block;

@@ -1,4 +1,4 @@
-//! The equations of each [`Work`], with backward beside forward.
+//! The code for each of the [`Equations`], with backward beside forward.
 
 mod elman;
 mod equations;
@@ -10,27 +10,34 @@ mod normalized_tanh;
 
 use super::backward_row::BackwardBlock;
 use super::forward_row::ForwardBlock;
-use crate::cell::Work;
+use crate::cell::{Equations, Phase, Reach};
 use equations::Compiled;
 
-fn compiled(work: Work) -> Compiled {
-    match work {
-        Work::Lstm => Compiled::of::<lstm::Lstm>(),
-        Work::Gru => Compiled::of::<gru::Gru>(),
-        Work::ResetState => Compiled::of::<gru::ResetState>(),
-        Work::ResetFirstCandidate => Compiled::of::<gru::ResetFirstCandidate>(),
-        Work::Tanh => Compiled::of::<elman::Tanh>(),
-        Work::Relu => Compiled::of::<elman::Relu>(),
-        Work::Identity => Compiled::of::<identity::Identity>(),
+fn compiled(equations: Equations) -> Compiled {
+    match equations {
+        Equations::Lstm => Compiled::of::<lstm::Lstm>(),
+        Equations::Gru => Compiled::of::<gru::Gru>(),
+        Equations::ResetState => Compiled::of::<gru::ResetState>(),
+        Equations::ResetFirstCandidate => Compiled::of::<gru::ResetFirstCandidate>(),
+        Equations::Tanh => Compiled::of::<elman::Tanh>(),
+        Equations::Relu => Compiled::of::<elman::Relu>(),
+        Equations::Identity => Compiled::of::<identity::Identity>(),
         #[cfg(test)]
-        Work::NormalizedTanh => Compiled::of::<normalized_tanh::NormalizedTanh>(),
+        Equations::NormalizedTanh => Compiled::of::<normalized_tanh::NormalizedTanh>(),
     }
 }
 
-pub(super) fn forward(work: Work, block: &ForwardBlock) {
-    (compiled(work).forward)(block);
+pub(super) fn forward(phase: &Phase, block: &ForwardBlock) {
+    (for_phase(phase).forward)(block);
 }
 
-pub(super) fn backward(work: Work, block: &BackwardBlock) {
-    (compiled(work).backward)(block);
+pub(super) fn backward(phase: &Phase, block: &BackwardBlock) {
+    (for_phase(phase).backward)(block);
+}
+
+fn for_phase(phase: &Phase) -> Compiled {
+    let compiled = compiled(phase.equations);
+    let gets_enough = compiled.reach == Reach::Unit || phase.reach == Reach::Row;
+    assert!(gets_enough, "a phase with `RowEquations` must declare `Reach::Row`");
+    compiled
 }

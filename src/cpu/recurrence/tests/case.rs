@@ -29,7 +29,7 @@ fn declaration(kind: Kind) -> &'static Declaration {
         Kind::GruResetFirst => Cell::GruResetFirst.declaration(),
         Kind::Tanh => Cell::RnnTanh.declaration(),
         Kind::Relu => Cell::RnnRelu.declaration(),
-        Kind::NormalizedTanh => &NORMALIZED_TANH,
+        Kind::NormalizedTanh => NORMALIZED_TANH.checked(),
     }
 }
 
@@ -46,7 +46,12 @@ impl Case {
     /// The first length must not be zero, and they must fall. Each option is on or off by chance.
     pub fn new(kind: Kind, units: usize, lengths: &[usize], rng: &mut Rng) -> Self {
         let width = if kind == Kind::ProjectedLstm { 1 + rng.below(units) } else { units };
-        let shape = LayerShape { cell: declaration(kind), inputs: 1 + rng.below(20), units, width };
+        let shape = LayerShape {
+            cell: declaration(kind),
+            inputs: 1 + rng.below(20),
+            units,
+            outputs: width,
+        };
         let (reverse, from_zero, has_bias) =
             (rng.below(2) == 0, rng.below(3) == 0, rng.below(4) > 0);
 
@@ -112,7 +117,7 @@ impl Case {
         }
         let optional = |rows: &Option<Rows>| rows.as_ref().map(Matrix::of);
         let kept = StateParts { hidden: &problem.kept_hidden, cell: &problem.kept_cell };
-        let masks = Masks { state: optional(&problem.state_mask), kept: kept.map(optional) };
+        let masks = Masks { state: optional(&problem.state_mask), zoneout: kept.map(optional) };
         let direction = Direction {
             shape,
             steps: Steps { offsets: &self.offsets, reverse: self.reverse },
@@ -125,7 +130,7 @@ impl Case {
         let input = Matrix::of(&problem.input);
         let initial = Matrix::of(&problem.hidden);
         let mut state = StateParts { hidden: &problem.hidden, cell: &problem.cell }.map(Matrix::of);
-        let mut output = Matrix::filled(input.rows, shape.width, f32::NAN);
+        let mut output = Matrix::filled(input.rows, shape.outputs, f32::NAN);
         let mut cells = Matrix::filled(input.rows, state.cell.cols, f32::NAN);
         let mut space = Workspace::default();
         let pass = Forward {

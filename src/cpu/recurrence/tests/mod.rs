@@ -13,7 +13,7 @@ use crate::cpu::threads::Threads;
 use case::Case;
 use reference::{Kind, Results, solve};
 
-const KINDS: [Kind; 7] = [
+const KINDS: &[Kind] = &[
     Kind::Lstm,
     Kind::ProjectedLstm,
     Kind::Gru,
@@ -69,7 +69,7 @@ fn every_cell_matches_at_widths_of_several_panels_and_at_every_cut() {
     let (lanes, panel) = (setup().lanes, setup().panel_width);
     let edges = [2, lanes - 1, lanes, lanes + 1, panel, panel + 1, 2 * panel - 1, 4 * panel];
     on_threads(4, |threads| {
-        for kind in KINDS {
+        for &kind in KINDS {
             for seed in 0..16 {
                 let rng = &mut Rng::new(seed as u64 + 100 * kind as u64);
                 let units = edges.get(seed).copied().unwrap_or_else(|| 2 + rng.below(5 * panel));
@@ -86,7 +86,7 @@ fn every_cell_matches_at_widths_of_several_panels_and_at_every_cut() {
 #[test]
 fn every_cell_matches_on_more_tokens_than_one_block() {
     on_threads(4, |threads| {
-        for kind in KINDS {
+        for &kind in KINDS {
             let rng = &mut Rng::new(kind as u64);
             let case = Case::new(kind, 70, &lengths(70, 36, rng), rng);
             assert!(case.problem.input.len() > 960);
@@ -101,7 +101,7 @@ fn every_cell_matches_on_more_tokens_than_one_block() {
 #[test]
 fn every_smooth_cell_is_near_in_bf16_at_any_cut() {
     on_threads(4, |threads| {
-        for kind in KINDS.into_iter().filter(|&kind| kind != Kind::Relu) {
+        for &kind in KINDS.iter().filter(|&&kind| kind != Kind::Relu) {
             for units in [9, 2 * setup().panel_width + 7] {
                 let rng = &mut Rng::new(units as u64 + kind as u64);
                 let case = Case::new(kind, units, &lengths(9, 4, rng), rng);
