@@ -52,8 +52,6 @@ impl Cell {
 /// equations hand to an earlier phase's.
 #[derive(Debug)]
 pub struct Declaration {
-    /// What error messages call it.
-    pub description: &'static str,
     pub gates: usize,
     /// Whether the state has a second part, H wide, beside the hidden one.
     pub has_cell_state: bool,
@@ -194,7 +192,6 @@ const fn from_state(gradient_slots: &'static [usize], equations: Equations) -> P
 }
 
 const LSTM: Declaration = Declaration {
-    description: "the LSTM",
     gates: 4,
     has_cell_state: true,
     reads_hidden: false,
@@ -206,7 +203,6 @@ const LSTM: Declaration = Declaration {
 };
 
 const PROJECTED_LSTM: Declaration = Declaration {
-    description: "the LSTM with a projection",
     gates: 4,
     has_cell_state: true,
     reads_hidden: false,
@@ -236,7 +232,6 @@ const PROJECTED_LSTM: Declaration = Declaration {
 /// The reset gate scales the candidate's recurrent sum but not its input's, so those two have
 /// different gradients.
 const GRU: Declaration = Declaration {
-    description: "the GRU",
     gates: 3,
     has_cell_state: false,
     reads_hidden: true,
@@ -248,7 +243,6 @@ const GRU: Declaration = Declaration {
 };
 
 const GRU_RESET_FIRST: Declaration = Declaration {
-    description: "the GRU that resets first",
     phases: &[
         from_state(&[0, 1], Equations::ResetState),
         Phase {
@@ -261,7 +255,6 @@ const GRU_RESET_FIRST: Declaration = Declaration {
 };
 
 const RNN_TANH: Declaration = Declaration {
-    description: "Elman's cell",
     gates: 1,
     has_cell_state: false,
     reads_hidden: false,

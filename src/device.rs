@@ -6,75 +6,61 @@ use std::sync::Arc;
 
 use crate::cell::Cell;
 use crate::cpu::matmul::Format;
-use crate::cpu::setup::lacks_bf16;
-use crate::{Error, Precision, Result};
+use crate::cpu::setup::{instruction_set, lacks_bf16};
+use crate::cuda::{self, Gpu};
+use crate::{Error, Precision, Result, cpu};
 
-#[cfg(feature = "cuda-unpinned")]
-use crate::cudnn::Gpu;
+/// Where data lives and work runs: on a GPU, or on the [`HOST`].
+pub(crate) type Location = Option<&'static Gpu>;
+pub(crate) const HOST: Location = None;
 
-/// In place of a GPU, in a build without cuDNN.
-#[cfg(not(feature = "cuda-unpinned"))]
-#[derive(Debug)]
-pub(crate) enum Gpu {}
+/// NVIDIA's libraries count a call's elements in 32 bits.
+const GPU_ELEMENTS: u64 = 1 << 31;
+const CUDNN_STEPS: usize = 65_535;
 
-#[cfg(not(feature = "cuda-unpinned"))]
-impl Gpu {
-    fn open(_: usize) -> Result<Arc<Self>> {
-        Err(Error::device("this build has no GPU support; build packrnn with the feature `cuda`"))
-    }
-
-    fn synchronize(&self) -> Result<()> {
-        match *self {}
-    }
+/// Returns idle work buffers to the allocator, and every GPU's idle memory to its driver.
+///
+/// Buffers are kept for reuse. Call this after an unusually large batch, or when training is over
+/// and the process lives on.
+pub fn release_buffers() {
+    cpu::memory::release_buffers();
+    cuda::release_buffers();
 }
 
-/// The backend that runs a piece of work.
-pub(crate) enum Placement {
+/// The backend that runs a recurrent network.
+#[derive(Clone, Copy)]
+pub(crate) enum Backend {
     Cpu,
-    #[cfg(feature = "cuda-unpinned")]
-    Gpu(Arc<Gpu>, Precision),
+    /// Our own kernels, step by step.
+    GpuSteps(&'static Gpu, Precision),
+    Cudnn {
+        gpu: &'static Gpu,
+        precision: Precision,
+        /// How many layers one call may take.
+        most_layers: usize,
+    },
 }
 
-impl Placement {
-    pub fn is_cpu(&self) -> bool {
-        matches!(self, Self::Cpu)
-    }
-}
-
-/// What a recurrent network asks of a backend.
+/// What a recurrent network asks of a backend, for one batch.
 pub(crate) struct RecurrentNeeds {
     pub cell: Cell,
-    pub state_dropout: bool,
-    pub zoneout: bool,
-    pub keep_cells: bool,
+    /// Whether it has state dropout or zoneout, or keeps its cell states.
+    pub reaches_into_steps: bool,
     /// The length of the longest sequence.
     pub steps: usize,
-}
-
-impl RecurrentNeeds {
-    /// The first of these that cuDNN cannot meet.
-    fn beyond_cudnn(&self) -> Option<String> {
-        let has_cell = matches!(self.cell, Cell::Lstm | Cell::Gru | Cell::RnnTanh | Cell::RnnRelu);
-        let options = [
-            (!has_cell, self.cell.declaration().description),
-            (self.state_dropout, "state_dropout"),
-            (self.zoneout, "zoneout"),
-            (self.keep_cells, "keep_cells"),
-            (self.steps > 65_535, "sequences of over 65,535 steps"),
-        ];
-        let (_, option) = options.into_iter().find(|(is_lacking, _)| *is_lacking)?;
-        Some(format!("cuDNN lacks {option}"))
-    }
+    pub tokens: usize,
+    /// Those of the widest layer.
+    pub units: usize,
+    pub directions: usize,
 }
 
 /// The CPU, which is the default, or a GPU. Give it to [`Module::set_device`](crate::Module::set_device).
 ///
-/// Only recurrent layers run on a GPU. Everything else runs on the host and fetches what it needs.
+/// An operation runs where its parameters are, or else on a GPU if one of its operands is there.
 /// It parses from `cpu`, `cuda`, `cuda:N`, `auto` and `auto:N`, where N is the number of a GPU.
 #[derive(Clone, Debug, Default)]
 pub struct Device {
-    /// With its number.
-    gpu: Option<(usize, Arc<Gpu>)>,
+    gpu: Location,
     precision: Precision,
     automatic: bool,
     fallback_reason: Option<Arc<str>>,
@@ -86,15 +72,16 @@ impl Device {
         Self::default()
     }
 
-    /// The GPU of this number. A layer with an option that cuDNN lacks gives an error on it.
+    /// The GPU of this number. It stays open until the process ends.
     ///
     /// # Errors
-    /// If the feature `cuda`, the driver, cuDNN 9 or that GPU is missing.
+    /// If the feature `cuda`, the driver, cuDNN 9, cuBLAS or that GPU is missing, or the GPU is
+    /// older than Turing.
     pub fn cuda(ordinal: usize) -> Result<Self> {
-        Ok(Self { gpu: Some((ordinal, Gpu::open(ordinal)?)), ..Self::cpu() })
+        Ok(Self::at(Some(Gpu::open(ordinal)?)))
     }
 
-    /// The first GPU if it works, and otherwise the CPU. A layer with an option that cuDNN lacks runs on the CPU.
+    /// The first GPU if it works, and otherwise the CPU.
     pub fn auto() -> Self {
         Self::cuda_or_cpu(0)
     }
@@ -111,13 +98,13 @@ impl Device {
     /// The same device in another precision. An [automatic](Self::auto) one that lacks it stays f32.
     ///
     /// # Errors
-    /// If this is the CPU by choice, and it lacks the precision.
+    /// If this device was asked for by name, and it lacks the precision.
     pub fn with_precision(self, precision: Precision) -> Result<Self> {
-        let lack = match precision {
-            _ if self.gpu.is_some() => None,
-            Precision::F32 => None,
-            Precision::Tf32 => Some("a CPU has no tf32; use f32, or a GPU".into()),
-            Precision::Bf16 => lacks_bf16()?,
+        let lack = match (precision, self.gpu) {
+            (Precision::F32, _) | (Precision::Tf32, Some(_)) => None,
+            (Precision::Tf32, HOST) => Some("a CPU has no tf32; use f32, or a GPU".into()),
+            (Precision::Bf16, Some(gpu)) => gpu.hardware.lacks_bf16(),
+            (Precision::Bf16, HOST) => lacks_bf16()?,
         };
         match lack {
             None => Ok(Self { precision, ..self }),
@@ -141,42 +128,59 @@ impl Device {
     /// # Errors
     /// If some of that work failed.
     pub fn synchronize(&self) -> Result<()> {
-        match &self.gpu {
-            Some((_, gpu)) => gpu.synchronize(),
-            None => Ok(()),
-        }
+        self.gpu.map_or(Ok(()), Gpu::synchronize)
     }
 
-    /// Where this device keeps data.
-    pub(crate) fn placement(&self) -> Placement {
-        match &self.gpu {
-            #[cfg(feature = "cuda-unpinned")]
-            Some((_, gpu)) => Placement::Gpu(gpu.clone(), self.precision),
-            _ => Placement::Cpu,
-        }
+    /// A report for people, in lines: the CPU's kernels, each of NVIDIA's libraries with the file
+    /// that it was found in or how to install it, and each GPU. It opens every GPU to try it.
+    pub fn survey() -> String {
+        let cpu = match instruction_set() {
+            Ok(name) => format!("cpu: {name} kernels"),
+            Err(error) => format!("cpu: {error}"),
+        };
+        [vec![cpu], cuda::survey()].concat().join("\n")
     }
 
-    /// Where a recurrent network on this device runs one batch.
+    /// How many GPUs this process can see.
+    pub(crate) fn visible_gpus() -> usize {
+        cuda::count().unwrap_or(0)
+    }
+
+    /// The device of some data, in f32.
+    pub(crate) fn at(location: Location) -> Self {
+        Self { gpu: location, ..Self::cpu() }
+    }
+
+    pub(crate) fn location(&self) -> Location {
+        self.gpu
+    }
+
+    /// What runs a recurrent network on this device for one batch.
     ///
     /// # Errors
-    /// If this is a GPU by choice, and cuDNN cannot meet the needs.
-    pub(crate) fn place_recurrence(&self, needs: &RecurrentNeeds) -> Result<Placement> {
-        if self.gpu.is_none() {
-            return Ok(Placement::Cpu);
+    /// If the batch is too large for a GPU.
+    pub(crate) fn recurrent_backend(&self, needs: &RecurrentNeeds) -> Result<Backend> {
+        let Some(gpu) = self.gpu else { return Ok(Backend::Cpu) };
+        let &RecurrentNeeds { cell, steps, tokens, units, directions, .. } = needs;
+        let gates = cell.declaration().gates;
+        let elements = tokens as u64 * gates as u64 * units as u64;
+        if elements >= GPU_ELEMENTS {
+            return Err(Error::device(format!(
+                "{tokens} tokens x {gates} gates x {units} units reach 2^31, which is too many for \
+                 one call on a GPU; use a smaller batch"
+            )));
         }
-        match needs.beyond_cudnn() {
-            Some(_) if self.automatic => Ok(Placement::Cpu),
-            Some(lack) => Err(Error::device(format!("{lack}; use the device cpu or auto"))),
-            // With no tokens there is nothing to compute, and cuDNN would refuse.
-            None if needs.steps == 0 => Ok(Placement::Cpu),
-            None => Ok(self.placement()),
-        }
-    }
-
-    /// Why an automatic device runs such a network on the CPU, if it does.
-    pub(crate) fn recurrence_fallback_reason(&self, needs: &RecurrentNeeds) -> Option<String> {
-        let lack = needs.beyond_cudnn().filter(|_| self.automatic);
-        self.fallback_reason().map(String::from).or(lack)
+        let most_layers = ((GPU_ELEMENTS - 1) / (elements * directions as u64).max(1)) as usize;
+        // For a single step, cuDNN's setting up costs more than the work.
+        let suits_cudnn = matches!(cell, Cell::Lstm | Cell::Gru | Cell::RnnTanh | Cell::RnnRelu)
+            && !needs.reaches_into_steps
+            && (2..=CUDNN_STEPS).contains(&steps)
+            && most_layers > 0;
+        Ok(if suits_cudnn {
+            Backend::Cudnn { gpu, precision: self.precision, most_layers }
+        } else {
+            Backend::GpuSteps(gpu, self.precision)
+        })
     }
 
     /// The format of the products that run on the CPU. Beside a GPU they are in f32.
@@ -204,9 +208,9 @@ impl FromStr for Device {
 
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match &self.gpu {
-            Some((ordinal, _)) => write!(f, "cuda:{ordinal}"),
-            None => f.write_str("cpu"),
+        match self.gpu {
+            Some(gpu) => write!(f, "{gpu:?}"),
+            HOST => f.write_str("cpu"),
         }
     }
 }

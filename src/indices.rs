@@ -1,19 +1,53 @@
 //! Tables of row numbers, which describe all ragged movement.
 
+use std::any::Any;
 use std::fmt;
 use std::ops::{Deref, Range};
-use std::sync::Arc;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::{Arc, OnceLock};
+
+use crate::Result;
 
 /// In a list of row numbers: no row.
 pub const NO_ROW: usize = usize::MAX;
 
 /// A list of row numbers that never changes. Clones are cheap.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Indices(Arc<Vec<usize>>);
+#[derive(Clone)]
+pub struct Indices(Arc<Table>);
+
+struct Table {
+    numbers: Vec<usize>,
+    derived: OnceLock<Box<dyn Any + Send + Sync + UnwindSafe + RefUnwindSafe>>,
+}
+
+impl Indices {
+    /// A backend's own form of the list, such as its copy on a GPU. It is made once.
+    pub fn derived<T>(&self, make: impl FnOnce() -> Result<T>) -> Result<&T>
+    where
+        T: Any + Send + Sync + UnwindSafe + RefUnwindSafe,
+    {
+        let derived: &dyn Any = match self.0.derived.get() {
+            Some(derived) => &**derived,
+            None => {
+                let made = Box::new(make()?);
+                &**self.0.derived.get_or_init(|| made)
+            }
+        };
+        Ok(derived.downcast_ref().expect("only one backend derives a form"))
+    }
+}
+
+impl PartialEq for Indices {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.0.numbers == other.0.numbers
+    }
+}
+
+impl Eq for Indices {}
 
 impl From<Vec<usize>> for Indices {
     fn from(numbers: Vec<usize>) -> Self {
-        Self(Arc::new(numbers))
+        Self(Arc::new(Table { numbers, derived: OnceLock::new() }))
     }
 }
 
@@ -28,13 +62,13 @@ impl Deref for Indices {
 
     #[inline]
     fn deref(&self) -> &[usize] {
-        &self.0
+        &self.0.numbers
     }
 }
 
 impl fmt::Debug for Indices {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt(f)
+        self.0.numbers.fmt(f)
     }
 }
 

@@ -157,11 +157,3 @@ impl<T> Masks<T> {
         })
     }
 }
-
-/// Dropout between the layers of one call, which cuDNN draws itself.
-#[derive(Clone, Copy, Debug, Default)]
-#[cfg_attr(not(feature = "cuda-unpinned"), expect(dead_code, reason = "it is for cuDNN"))]
-pub struct LayerDropout {
-    pub p: f32,
-    pub seed: u64,
-}

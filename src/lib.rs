@@ -12,7 +12,7 @@ pub mod train;
 
 mod cell;
 mod cpu;
-#[cfg(feature = "cuda-unpinned")]
+mod cuda;
 mod cudnn;
 mod device;
 mod error;
@@ -34,9 +34,8 @@ mod weights;
 pub use ndarray;
 
 pub use autograd::{Attention, Tape, Var};
-pub use cpu::memory::release_buffers;
 pub use cpu::setup::instruction_set;
-pub use device::Device;
+pub use device::{Device, release_buffers};
 pub use embedding::{Bags, Embedding, EmbeddingBag};
 pub use error::{Error, Result};
 pub use nn::{CrossEntropy, Dropout, LayerNorm, Linear, LinearRef, Loss};

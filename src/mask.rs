@@ -3,10 +3,10 @@
 
 #[derive(Clone, Copy, Debug)]
 pub struct Mask {
-    seed: u64,
+    pub seed: u64,
     /// A position is dropped if 24 bits of its hash are below this.
-    threshold: u32,
-    scale: f32,
+    pub threshold: u32,
+    pub scale: f32,
 }
 
 /// The 32-bit finaliser of MurmurHash3, whose constants make each input bit flip half of the output.

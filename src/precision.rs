@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// The number format of matrix products. Their sums and the stored weights are always f32.
 ///
-/// On a CPU it applies to recurrent and linear layers, and on a GPU to recurrent layers only.
+/// It applies to recurrent and linear layers, the output layer included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -17,7 +17,8 @@ pub enum Precision {
     /// f32 data, multiplied with 10 bits of mantissa on a GPU's tensor cores.
     Tf32,
     /// Operands with 7 bits of mantissa. A CPU needs AVX-512 with its bf16 extension, as on Zen 4
-    /// or Sapphire Rapids. A GPU rounds the states and the outputs too.
+    /// or Sapphire Rapids. A GPU needs Ampere or later, and there cuDNN also rounds a
+    /// recurrent layer's states, outputs and gradients.
     Bf16,
 }
 

@@ -95,6 +95,14 @@ pub enum Reduction {
     Last,
 }
 
+/// What a search for the largest or the smallest values in a segment of rows gives.
+#[derive(Clone, Copy, Debug)]
+pub struct Extreme {
+    pub largest: bool,
+    /// The result of a segment with no rows.
+    pub empty: f32,
+}
+
 /// Which side of a matrix product is stored as its transpose.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transposed {

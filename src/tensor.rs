@@ -9,15 +9,11 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use crate::cpu::kernels::copy::{copy_of, filled};
 use crate::cpu::memory::Buffer;
 use crate::cpu::threads::Threads;
-use crate::device::Placement;
+use crate::cuda::{self, Element, Gpu};
+use crate::device::{HOST, Location};
 use crate::error::{check_size, ensure};
 use crate::storage::Storage;
 use crate::{Device, Error, Result};
-#[cfg(feature = "cuda-unpinned")]
-use crate::{
-    cudnn::{Array as GpuArray, Element, Gpu},
-    storage::OnGpu,
-};
 
 /// An immutable, row-major array of f32. A clone shares the data.
 ///
@@ -101,33 +97,52 @@ impl Tensor {
         Ok(Self { storage: self.storage.clone(), shape: IxDyn(shape) })
     }
 
-    /// The same elements on `device`. On a GPU, recurrent layers take them with no further transfer,
-    /// and their outputs and gradients stay there until something reads them. A GPU in bf16 rounds them.
+    /// The same elements on `device`. Whatever is computed from a tensor on a GPU is computed there,
+    /// and stays there until something reads it.
     ///
     /// # Errors
     /// If the transfer fails, or the GPU is out of memory.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
-        match device.placement() {
-            #[cfg(feature = "cuda-unpinned")]
-            Placement::Gpu(gpu, precision) if self.len() > 0 => {
-                Ok(Self::on_gpu(self.array_on(&gpu, Element::of(precision))?, self.shape()))
-            }
-            #[cfg(feature = "cuda-unpinned")]
-            Placement::Gpu(..) => Ok(self.clone()),
-            Placement::Cpu => {
-                self.values()?;
-                Ok(self.clone())
-            }
+        self.moved_to(device.location())
+    }
+
+    pub(crate) fn location(&self) -> Location {
+        self.storage.location
+    }
+
+    pub(crate) fn moved_to(&self, location: Location) -> Result<Self> {
+        match location {
+            _ if location == self.location() => Ok(self.clone()),
+            Some(gpu) => Ok(Self::on_gpu(self.array_on(gpu)?, self.shape())),
+            HOST => Ok(Self::on_host(copy_of(Threads::all(), self.values()?), self.shape())),
         }
     }
 
-    pub(crate) fn stored(storage: Storage, shape: &[usize]) -> Self {
+    /// One number. On a GPU it costs no transfer until a kernel reads it as an array.
+    pub(crate) fn scalar(location: Location, value: f32) -> Self {
+        Self::stored(Storage::of_buffer(Buffer::adopt(vec![value], 0, 1), location), &[])
+    }
+
+    /// The only element, if there is just one and reading it needs no download.
+    pub(crate) fn known_item(&self) -> Option<f32> {
+        match self.storage.known_values()? {
+            [only] => Some(*only),
+            _ => None,
+        }
+    }
+
+    fn stored(storage: Storage, shape: &[usize]) -> Self {
         Self { storage: Arc::new(storage), shape: IxDyn(shape) }
     }
 
     pub(crate) fn on_host(values: Buffer, shape: &[usize]) -> Self {
         assert_eq!(values.len(), shape.iter().product::<usize>());
-        Self::stored(Storage::Host(values), shape)
+        Self::stored(Storage::of_buffer(values, HOST), shape)
+    }
+
+    pub(crate) fn on_gpu(array: cuda::Array, shape: &[usize]) -> Self {
+        assert_eq!((array.len(), array.element()), (shape.iter().product(), Element::F32));
+        Self::stored(Storage::of_array(array), shape)
     }
 
     /// A tensor of data that is made on the host, such as random draws or a file's numbers. There
@@ -164,26 +179,30 @@ impl Tensor {
     /// The elements on the host, to change. They are copied first if another tensor has them too.
     pub(crate) fn values_mut(&mut self) -> Result<&mut [f32]> {
         if !self.is_unique() {
-            self.storage = Arc::new(Storage::Host(copy_of(Threads::all(), self.values()?)));
+            let values = copy_of(Threads::all(), self.values()?);
+            self.storage = Arc::new(Storage::of_buffer(values, self.location()));
         }
         Arc::get_mut(&mut self.storage).expect("it was made unique above").values_mut()
     }
-}
-
-#[cfg(feature = "cuda-unpinned")]
-impl Tensor {
-    pub(crate) fn on_gpu(array: Arc<GpuArray>, shape: &[usize]) -> Self {
-        Self::stored(Storage::Gpu(OnGpu::whole(array)), shape)
-    }
 
     /// The elements on `gpu`, uploaded unless they are there.
-    pub(crate) fn array_on(&self, gpu: &Arc<Gpu>, element: Element) -> Result<Arc<GpuArray>> {
-        if let Storage::Gpu(floats) = &*self.storage
-            && let Some(array) = floats.array().filter(|array| array.is_on(gpu, element))
-        {
-            return Ok(array.clone());
+    pub(crate) fn array_on(&self, gpu: &'static Gpu) -> Result<cuda::Array> {
+        match self.storage.array_on(gpu)? {
+            Some(own) => Ok(own.clone()),
+            None => cuda::Array::of_floats(gpu, self.values()?),
         }
-        Ok(Arc::new(GpuArray::upload(gpu, self.values()?, element)?))
+    }
+
+    /// The elements on `gpu`, to change. The tensor moves there, and they are copied first if anything
+    /// else has them too.
+    pub(crate) fn array_mut_on(&mut self, gpu: &'static Gpu) -> Result<cuda::Array> {
+        let array = match self.storage.array_on(gpu)? {
+            Some(own) if self.is_unique() && own.is_unique() => own.clone(),
+            Some(shared) => cuda::kernels::copy::copy_of(shared, Element::F32)?,
+            None => cuda::Array::of_floats(gpu, self.values()?)?,
+        };
+        self.storage = Arc::new(Storage::of_array(array.clone()));
+        Ok(array)
     }
 }
 

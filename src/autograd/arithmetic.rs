@@ -104,25 +104,16 @@ impl Tape {
         let (left, right) = (self.take(operation, a)?, self.take(operation, b)?);
         check_no_plain_rows(operation, a, left.shape(), b, right.shape())?;
         check_no_plain_rows(operation, b, right.shape(), a, left.shape())?;
-        let shape = common_shape(operation, a, left.shape(), b, right.shape())?;
-        self.apply_operator(operator, left, right, &shape)
+        common_shape(operation, a, left.shape(), b, right.shape())?;
+        self.apply_operator(operator, left, right)
     }
 
-    /// Both sides broadcast to `shape`.
-    fn apply_operator(
-        &self,
-        operator: Operator,
-        left: Var,
-        right: Var,
-        shape: &[usize],
-    ) -> Result<Var> {
-        let (a, b) = (ops::expand(&left.tensor, shape)?, ops::expand(&right.tensor, shape)?);
-        let output = ops::binary(operator.forward, a.clone(), &b)?;
+    fn apply_operator(&self, operator: Operator, left: Var, right: Var) -> Result<Var> {
+        let output = ops::binary(operator.forward, left.tensor.clone(), &right.tensor)?;
         Ok(self.record(left.wants_gradient() || right.wants_gradient(), output, move |d, flow| {
-            flow.add(left.source, || {
-                ops::sum_to((operator.by_a)(d.clone(), &a, &b)?, left.shape())
-            })?;
-            flow.add(right.source, || ops::sum_to((operator.by_b)(d, &a, &b)?, right.shape()))
+            let (a, b) = (&left.tensor, &right.tensor);
+            flow.add(left.source, || ops::sum_to((operator.by_a)(d.clone(), a, b)?, a.shape()))?;
+            flow.add(right.source, || ops::sum_to((operator.by_b)(d, a, b)?, b.shape()))
         }))
     }
 }

@@ -1,10 +1,13 @@
 //! Attention over ragged memory.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::flow::Flow;
 use super::{Operand, Tape, Var};
 use crate::error::{check_positive, check_shape, ensure};
+use crate::indices::Segments;
 use crate::ops::{self, ChosenRows};
 use crate::packed::{Arrangement, Plain, Ragged, RowMap};
 use crate::{CattedSequence, Error, Groups, Linear, Offsets, Result, Rng, Tensor};
@@ -82,8 +85,33 @@ impl Attention {
 pub struct Memory {
     keys: Var,
     values: Var,
-    /// For each query, the rows that it sees.
-    seen: Groups,
+    seen: Arc<Seen>,
+}
+
+/// Which rows of the memory each query sees. A *place* is one such pair of a query and a row. The tables
+/// serve many steps, and so reach a GPU only once.
+#[derive(Debug)]
+struct Seen {
+    /// The places of each query, which follow one another.
+    places: Groups,
+    /// The query of each place, and its row.
+    queries: RowMap,
+    rows: RowMap,
+}
+
+impl Seen {
+    fn new(offsets: &Offsets, rows: Vec<usize>, memory_rows: usize) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            places: Groups::by_sequence(offsets)?,
+            queries: RowMap::repeat(offsets).untyped(),
+            rows: RowMap::new(&[memory_rows], &[rows.len()], rows, Plain),
+        }))
+    }
+
+    /// The rows of each query.
+    fn segments(&self) -> Segments<'_> {
+        Segments { rows: &self.rows.rows, ..self.places.segments() }
+    }
 }
 
 impl Memory {
@@ -93,12 +121,10 @@ impl Memory {
     /// # Errors
     /// If an index is not below the count of sequences.
     pub fn select(&self, indices: &[usize]) -> Result<Self> {
-        let places = RowMap::select(self.seen.offsets(), indices)?;
-        let rows = places.rows.iter().map(|&place| self.seen.rows()[place]).collect();
-        Ok(Self {
-            seen: Groups::new(places.target().clone(), rows, self.seen.source_rows()),
-            ..self.clone()
-        })
+        let places = RowMap::select(self.seen.places.offsets(), indices)?;
+        let rows = places.rows.iter().map(|&place| self.seen.rows.rows[place]).collect();
+        let seen = Seen::new(places.target(), rows, self.values.shape()[0])?;
+        Ok(Self { seen, ..self.clone() })
     }
 }
 
@@ -131,12 +157,14 @@ impl Tape {
         attention: &Attention,
         encoded: &impl Operand<Form: Arrangement>,
     ) -> Result<Memory> {
-        let (values, seen) = (self.take("memory", encoded)?, Groups::by_sequence(encoded.form())?);
-        check_shape("memory", values.shape(), &[seen.source_rows(), attention.memory_size])?;
+        let (values, groups) =
+            (self.take("memory", encoded)?, Groups::by_sequence(encoded.form())?);
+        check_shape("memory", values.shape(), &[groups.source_rows(), attention.memory_size])?;
         let keys = match &attention.keys {
             Some(projection) => self.linear(projection, &values)?,
             None => values.clone(),
         };
+        let seen = Seen::new(groups.offsets(), groups.rows().to_vec(), groups.source_rows())?;
         Ok(Memory { keys, values, seen })
     }
 
@@ -153,7 +181,7 @@ impl Tape {
         let query = self.take("attend", query)?;
         let keys = self.take("attend", &memory.keys)?;
         let seen = &memory.seen;
-        check_shape("attend: query", query.shape(), &[seen.count(), attention.query_size])?;
+        check_shape("attend: query", query.shape(), &[seen.places.count(), attention.query_size])?;
         if keys.shape()[1] != attention.query_size {
             return Err(Error::shape(
                 "attend: the memory's keys",
@@ -165,24 +193,24 @@ impl Tape {
             None => self.dots(seen, keys, query)?,
             Some((projection, energy)) => {
                 let projected = self.linear(projection, &query)?;
-                let own = self.repeat(&projected, seen.offsets())?;
-                let keys = self.select_rows(&keys, seen.rows())?;
-                let sums = self.add(own.data(), &keys)?;
+                let own = self.move_rows("attend", &projected, &seen.queries)?;
+                let keys = self.move_rows("attend", &keys, &seen.rows)?;
+                let sums = self.add(&own, &keys)?;
                 let hidden = self.tanh(&sums)?;
                 let scores = self.linear(energy, &hidden)?;
-                self.reshape(&scores, &[seen.rows().len()])?
+                self.reshape(&scores, &[seen.places.source_rows()])?
             }
         };
         let weights =
-            self.softmax_over_time(&Ragged::<_, Offsets>::trusted(scores, seen.offsets().clone()))?;
+            self.softmax_in_groups(&scores, seen.places.clone(), seen.queries.rows.clone())?;
         Ok(Attended {
-            context: self.mixtures(seen, memory.values.clone(), weights.data().clone())?,
-            weights,
+            context: self.mixtures(seen, memory.values.clone(), weights.clone())?,
+            weights: Ragged::trusted(weights, seen.places.offsets().clone()),
         })
     }
 
     /// Each query's dot product with each row of `table` that it sees.
-    fn dots(&self, seen: &Groups, table: Var, queries: Var) -> Result<Var> {
+    fn dots(&self, seen: &Arc<Seen>, table: Var, queries: Var) -> Result<Var> {
         let (output, seen) = (dots(seen, &table.tensor, &queries.tensor)?, seen.clone());
         Ok(self.record(
             table.wants_gradient() || queries.wants_gradient(),
@@ -197,7 +225,7 @@ impl Tape {
     }
 
     /// Each query's weighted sum of the rows of `table` that it sees.
-    fn mixtures(&self, seen: &Groups, table: Var, weights: Var) -> Result<Var> {
+    fn mixtures(&self, seen: &Arc<Seen>, table: Var, weights: Var) -> Result<Var> {
         let output = ops::weighted_sums(&table.tensor, seen.segments(), &weights.tensor)?;
         let seen = seen.clone();
         Ok(self.record(
@@ -211,25 +239,23 @@ impl Tape {
     }
 }
 
-fn dots(seen: &Groups, table: &Tensor, queries: &Tensor) -> Result<Tensor> {
-    let owners = seen.segments().owners().into();
+fn dots(seen: &Seen, table: &Tensor, queries: &Tensor) -> Result<Tensor> {
     ops::row_dots(
-        ChosenRows { matrix: table, rows: seen.segments().rows },
-        ChosenRows { matrix: queries, rows: &owners },
+        ChosenRows { matrix: table, rows: &seen.rows.rows },
+        ChosenRows { matrix: queries, rows: &seen.queries.rows },
     )
 }
 
 /// Adds each query's vector, times its weight for a row, to that row of the table's gradient.
 fn scatter(
     flow: &mut Flow,
-    seen: &Groups,
+    seen: &Seen,
     table: &Var,
     weights: &Tensor,
     vectors: &Tensor,
 ) -> Result<()> {
-    flow.add_in_place(table.source, table.shape(), |sum| {
-        let users = Groups::by_owner(seen.rows(), seen.source_rows())?;
-        let vectors = ChosenRows { matrix: vectors, rows: &seen.segments().owners().into() };
-        ops::add_weighted_rows(sum, users.segments(), weights, vectors)
+    flow.add_in_place(table.source, table.tensor.location(), table.shape(), |sum| {
+        let vectors = ChosenRows { matrix: vectors, rows: &seen.queries.rows };
+        ops::add_weighted_rows(sum, seen.rows.users()?.segments(), weights, vectors)
     })
 }

@@ -14,17 +14,6 @@ pub(super) fn sums_along(x: Tensor, axis: usize) -> Result<Tensor> {
     ops::sum_to(x, &shape)
 }
 
-/// From the gradient of the probabilities `y` to that of their scores. `totals` sums the terms of
-/// the scores that compete with each other, in a shape that broadcasts to theirs.
-pub(super) fn softmax_backward(
-    d: Tensor,
-    y: &Tensor,
-    totals: impl FnOnce(Tensor) -> Result<Tensor>,
-) -> Result<Tensor> {
-    let mean = totals(binary(Binary::Mul, d.clone(), y)?)?;
-    binary(Binary::Mul, binary(Binary::Sub, d, &mean)?, y)
-}
-
 /// Applies `f`, which works along the last axis, along `axis`.
 fn along(x: &Tensor, axis: usize, f: fn(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
     let last = x.shape().len() - 1;
@@ -84,7 +73,7 @@ impl Tape {
         check_free_axis("softmax", x, input.shape(), axis)?;
         let y = along(&input.tensor, axis, ops::softmax)?;
         Ok(x.form().wrap(self.record_unary(&input, y.clone(), move |d| {
-            softmax_backward(d, &y, |terms| sums_along(terms, axis))
+            ops::softmax_backward(d, &y, |terms| sums_along(terms, axis))
         })))
     }
 

@@ -1,6 +1,7 @@
 //! Gradients on their way back over a tape.
 
 use super::var::Source;
+use crate::device::Location;
 use crate::ops::{self, Gradient};
 use crate::primitives::Binary;
 use crate::{Gradients, Result, RowGradient, Tensor};
@@ -34,10 +35,12 @@ impl Flow<'_> {
         }
     }
 
-    /// Lets `add` add to a value's gradient in place, which repays when it touches only a part.
+    /// Lets `add` add to a value's gradient in place, which repays when it touches only a part. A new
+    /// gradient starts at `location`.
     pub fn add_in_place(
         &mut self,
         to: Source,
+        location: Location,
         shape: &[usize],
         add: impl FnOnce(&mut Tensor) -> Result<()>,
     ) -> Result<()> {
@@ -48,7 +51,7 @@ impl Flow<'_> {
         };
         let mut sum = match earlier {
             Some(sum) => sum,
-            None => Tensor::zeros(shape)?,
+            None => ops::filled(location, shape, 0.0)?,
         };
         add(&mut sum)?;
         self.add_tensor(to, sum)
@@ -63,7 +66,11 @@ impl Flow<'_> {
     ) -> Result<()> {
         match to {
             Source::Param(id) => self.gradients.add_by_id(id, Gradient::Rows(rows()?)),
-            _ => self.add_in_place(to, shape, |table| rows()?.add_to(table)),
+            Source::Nowhere => Ok(()),
+            Source::Node(_) => {
+                let rows = rows()?;
+                self.add_in_place(to, rows.values().location(), shape, |table| rows.add_to(table))
+            }
         }
     }
 }

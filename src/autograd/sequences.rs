@@ -1,13 +1,11 @@
 //! Operations on the sequences of ragged batches, and reductions over groups of rows.
 
-use super::axes::softmax_backward;
 use super::{Operand, Tape, Var};
 use crate::error::check_shape;
-use crate::ops::binary;
+use crate::indices::Indices;
 use crate::packed::{Arrangement, Form, Ids, Packing, Padding, Plain, Ragged, RowMap};
-use crate::primitives::Binary;
 use crate::{
-    CattedSequence, Error, Groups, Offsets, PackedSequence, Recorded, Reduction, Result, Tensor,
+    CattedSequence, Error, Groups, Offsets, PackedSequence, Recorded, Reduction, Result, ops,
 };
 
 /// Each of these does what the function or the method of [`Ragged`] with the same name does.
@@ -195,16 +193,21 @@ impl Tape {
         x: &impl Operand<Form = L>,
     ) -> Result<Ragged<Var, L>> {
         let input = self.take("softmax_over_time", x)?;
-        let (groups, repeat) = (Groups::by_sequence(x.form())?, RowMap::repeat(x.form()).untyped());
-        let spread = move |x: &Tensor, reduction| repeat.forward(&groups.reduce(x, reduction)?);
-        let largest = spread(&input.tensor, Reduction::Max)?;
-        let powers = binary(Binary::ExpOfDifference, input.tensor.clone(), &largest)?;
-        let sums = spread(&powers, Reduction::Sum)?;
-        let y = binary(Binary::Div, powers, &sums)?;
-        let output = self.record_unary(&input, y.clone(), move |d| {
-            softmax_backward(d, &y, |terms| spread(&terms, Reduction::Sum))
-        });
-        Ok(Ragged::trusted(output, x.form().clone()))
+        let (groups, owners) = (Groups::by_sequence(x.form())?, RowMap::repeat(x.form()).rows);
+        Ok(Ragged::trusted(self.softmax_in_groups(&input, groups, owners)?, x.form().clone()))
+    }
+
+    /// `owners` has the group of each row.
+    pub(super) fn softmax_in_groups(
+        &self,
+        x: &Var,
+        groups: Groups,
+        owners: Indices,
+    ) -> Result<Var> {
+        let y = ops::segment_softmax(&x.tensor, groups.segments(), &owners)?;
+        Ok(self.record_unary(x, y.clone(), move |d| {
+            ops::segment_softmax_backward(d, &y, groups.segments(), &owners)
+        }))
     }
 
     /// `[live, ..]`: the rows of one step of a pack, for a loop of your own.

@@ -105,7 +105,9 @@ impl Tape {
         }
         let output = ops::slice(&input.tensor, axis, start..end)?;
         Ok(x.form().wrap(self.record(input.wants_gradient(), output, move |d, flow| {
-            flow.add_in_place(source, &shape, |sum| ops::add_to_slice(sum, axis, start..end, &d))
+            flow.add_in_place(source, d.location(), &shape, |sum| {
+                ops::add_to_slice(sum, axis, start..end, &d)
+            })
         })))
     }
 

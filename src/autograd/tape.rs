@@ -119,7 +119,8 @@ impl Tape {
         let Log { entries, nodes, inputs } = self.log.into_inner();
         Gradients::from_pass(|gradients| {
             let mut flow = Flow { nodes: vec![None; nodes], gradients };
-            flow.add(loss.source, || Tensor::from(1.0).reshape(loss.shape()))?;
+            let one = Tensor::scalar(loss.tensor.location(), 1.0);
+            flow.add(loss.source, || one.reshape(loss.shape()))?;
             for (results, backward) in entries.into_iter().rev() {
                 let d_results: Vec<_> = flow.nodes[results].iter_mut().map(Option::take).collect();
                 if d_results.iter().any(Option::is_some) {

@@ -75,7 +75,7 @@ impl Tape {
         let (input, mask) = (self.take("masked_fill", x)?, Tensor::from(mask.mapv(f32::from)));
         let shape = common_shape("masked_fill", x, input.shape(), &mask, mask.shape())?;
         check_shape("masked_fill: mask", &shape, input.shape())?;
-        let mask = ops::expand(&mask, &shape)?;
+        let mask = mask.moved_to(input.tensor.location())?;
         let fill = move |x: Tensor, value| ops::binary(Binary::MaskedFill(value), x, &mask);
         let output = fill(input.tensor.clone(), value)?;
         Ok(x.form().wrap(self.record_unary(&input, output, move |d| fill(d, 0.0))))

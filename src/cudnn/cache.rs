@@ -1,12 +1,12 @@
-//! A network's weights on the GPU, kept until one of them changes.
+//! A network's weights in cuDNN's buffer, kept until one of them changes.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 
-use super::gpu::{Gpu, lock};
-use super::network::{HostParameter, Network};
+use super::network::Network;
 use super::shape::Shape;
 use crate::Result;
+use crate::cuda::{Gpu, lock};
 
 /// It belongs to one value of one parameter. A network is kept in the cache of its first parameter.
 pub struct NetworkCache {
@@ -16,9 +16,9 @@ pub struct NetworkCache {
 }
 
 struct Entry {
-    /// Those of all the network's parameters when it was uploaded.
+    /// Those of all the network's parameters when it was made.
     versions: Vec<u64>,
-    network: Arc<Network>,
+    network: Network,
 }
 
 impl Default for NetworkCache {
@@ -29,21 +29,21 @@ impl Default for NetworkCache {
 }
 
 impl NetworkCache {
-    /// The network of `parts`, whose caches these are.
+    /// The network of the parameters whose caches these are. `make` is called if it is not kept.
     pub fn network(
         caches: &[&Self],
-        gpu: &Arc<Gpu>,
+        gpu: &Gpu,
         shape: Shape,
-        parts: &[HostParameter],
-    ) -> Result<Arc<Network>> {
+        make: impl FnOnce() -> Result<Network>,
+    ) -> Result<Network> {
         let versions: Vec<_> = caches.iter().map(|cache| cache.version).collect();
         if let Some(entry) = &*lock(&caches[0].entry)
             && entry.versions == versions
-            && entry.network.shape == shape
+            && entry.network.is_for(gpu, shape)
         {
             return Ok(entry.network.clone());
         }
-        let network = Arc::new(Network::upload(gpu, shape, parts)?);
+        let network = make()?;
         *lock(&caches[0].entry) = Some(Entry { versions, network: network.clone() });
         Ok(network)
     }

@@ -1,8 +1,8 @@
 //! What cuDNN is told of a network.
 
-use super::memory::Element;
 use crate::Precision;
 use crate::cell::Cell;
+use crate::cuda::Element;
 
 /// The sizes of a stack of layers of one width.
 #[derive(Clone, Copy, Debug, PartialEq)]

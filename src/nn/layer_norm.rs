@@ -1,5 +1,6 @@
 //! Layer normalisation.
 
+use crate::device::HOST;
 use crate::error::check_positive;
 use crate::{Param, Result, Tensor, ops};
 
@@ -21,7 +22,7 @@ impl LayerNorm {
     /// If `features` is zero or too large.
     pub fn new(features: usize) -> Result<Self> {
         check_positive("layer_norm: features", features)?;
-        let (zeros, ones) = (Tensor::zeros(&[features])?, ops::filled(&[features], 1.0)?);
+        let (zeros, ones) = (Tensor::zeros(&[features])?, ops::filled(HOST, &[features], 1.0)?);
         Ok(Self { weight: Param::new(ones), bias: Param::new(zeros), epsilon: 1e-5 })
     }
 

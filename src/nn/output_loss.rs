@@ -2,7 +2,7 @@
 
 use super::{CrossEntropy, LinearRecord, LinearRef, Targets};
 use crate::packed::{Floats, Form, Ids};
-use crate::primitives::Unary;
+use crate::primitives::{Binary, Unary};
 use crate::{Gradients, Recorded, Result, Tensor, ops};
 
 impl LinearRef<'_> {
@@ -72,7 +72,8 @@ impl Prepared {
         }
         // A scalar's gradient is known up to a factor, so the logits need computing only once.
         let mut own = Gradients::new();
-        let (output, d_input) = self.both_passes(&Tensor::from(1.0), &mut own)?;
+        let one = Tensor::scalar(self.record.layer().affine().location(), 1.0);
+        let (output, d_input) = self.both_passes(&one, &mut own)?;
         Ok(Recorded { output, record: LinearLossRecord(Saved::Gradients { d_input, own }) })
     }
 
@@ -114,6 +115,13 @@ impl LinearLossRecord {
                 Ok(d_input)
             }
             Saved::Gradients { d_input, mut own } => {
+                if d_output.len() == 1 && d_output.known_item().is_none() {
+                    // The factor is on a GPU, and reading it would make the host wait.
+                    let factor = d_output.reshape(&[])?;
+                    own.scale_by(&factor)?;
+                    gradients.accumulate(own)?;
+                    return ops::binary(Binary::Mul, d_input, &factor);
+                }
                 let factor = d_output.item()?;
                 own.scale(factor);
                 gradients.accumulate(own)?;

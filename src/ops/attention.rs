@@ -1,7 +1,10 @@
 //! Dot products of chosen rows, and their gradient.
 
+use super::views::location_of;
 use crate::cpu::kernels::attention as cpu;
 use crate::cpu::threads::Threads;
+use crate::cuda::kernels::attention as cuda;
+use crate::device::HOST;
 use crate::indices::{Indices, Segments};
 use crate::{Result, Tensor};
 
@@ -14,9 +17,17 @@ pub struct ChosenRows<'a> {
 
 /// The dot product of each pair of rows.
 pub fn row_dots(a: ChosenRows, b: ChosenRows) -> Result<Tensor> {
-    let mut dots = Tensor::unfilled(&[a.rows.len()])?;
-    let (left, right) = (a.matrix.matrix(1)?, b.matrix.matrix(1)?);
-    cpu::row_dots(Threads::all(), dots.values_mut()?, left, a.rows, right, b.rows);
+    let mut dots = Tensor::unfilled(location_of([a.matrix, b.matrix]), &[a.rows.len()])?;
+    match dots.location() {
+        HOST => {
+            let (left, right) = (a.matrix.matrix(1)?, b.matrix.matrix(1)?);
+            cpu::row_dots(Threads::all(), dots.values_mut()?, left, a.rows, right, b.rows);
+        }
+        Some(gpu) => {
+            let (left, right) = (a.matrix.matrix_on(gpu, 1)?, b.matrix.matrix_on(gpu, 1)?);
+            cuda::row_dots(&dots.array_on(gpu)?, &left, a.rows, &right, b.rows)?;
+        }
+    }
     Ok(dots)
 }
 
@@ -28,6 +39,16 @@ pub fn add_weighted_rows(
     weights: &Tensor,
     vectors: ChosenRows,
 ) -> Result<()> {
+    if let Some(gpu) = location_of([&*sum, weights, vectors.matrix]) {
+        let (weights, source) = (weights.array_on(gpu)?, vectors.matrix.matrix_on(gpu, 1)?);
+        return cuda::add_weighted(
+            &sum.matrix_mut_on(gpu, 1)?,
+            users,
+            &weights,
+            &source,
+            vectors.rows,
+        );
+    }
     let (weights, source) = (weights.values()?, vectors.matrix.matrix(1)?);
     cpu::add_weighted(Threads::all(), sum.matrix_mut(1)?, users, weights, source, vectors.rows);
     Ok(())

@@ -2,15 +2,25 @@
 
 use std::ops::Range;
 
+use super::views::location_of;
 use crate::cpu::kernels::{copy as cpu, elementwise::combine_matrices};
 use crate::cpu::threads::Threads;
+use crate::cuda::kernels::copy::{self as cuda, Piece};
+use crate::cuda::kernels::elementwise::multiply_add;
+use crate::device::{HOST, Location};
 use crate::error::check_size;
 use crate::primitives::Binary;
 use crate::shape::{concatenated_shape, fold, with_axis};
 use crate::{Result, Tensor};
 
-pub fn filled(shape: &[usize], value: f32) -> Result<Tensor> {
-    Ok(Tensor::on_host(cpu::filled(Threads::all(), check_size("a result", shape)?, value), shape))
+pub fn filled(location: Location, shape: &[usize], value: f32) -> Result<Tensor> {
+    let Some(gpu) = location else {
+        let len = check_size("a result", shape)?;
+        return Ok(Tensor::on_host(cpu::filled(Threads::all(), len, value), shape));
+    };
+    let y = Tensor::unfilled(location, shape)?;
+    cuda::fill(&y.matrix_on(gpu, 0)?, value)?;
+    Ok(y)
 }
 
 /// The columns that `range` of `axis` takes, in a matrix whose columns are the axes from `axis` on.
@@ -20,9 +30,22 @@ fn columns(shape: &[usize], axis: usize, range: &Range<usize>) -> Range<usize> {
 }
 
 pub fn slice(x: &Tensor, axis: usize, range: Range<usize>) -> Result<Tensor> {
-    let source = x.matrix(axis)?.col_block(columns(x.shape(), axis, &range));
-    let mut y = Tensor::unfilled(&with_axis(x.shape(), axis, range.len()))?;
-    cpu::concatenate_columns(Threads::all(), y.matrix_mut(axis)?, &[source]);
+    let (shape, cols) = (with_axis(x.shape(), axis, range.len()), columns(x.shape(), axis, &range));
+    let Some(gpu) = x.location() else {
+        let (mut y, source) = (Tensor::unfilled(HOST, &shape)?, x.matrix(axis)?.col_block(cols));
+        cpu::concatenate_columns(Threads::all(), y.matrix_mut(axis)?, &[source]);
+        return Ok(y);
+    };
+    let source = x.matrix_on(gpu, axis)?;
+    if source.rows == 1 {
+        // Such a slice is one stretch of memory, and sharing that saves a launch.
+        let stretch = x.array_on(gpu)?.slice(cols.clone());
+        if stretch.is_aligned() {
+            return Ok(Tensor::on_gpu(stretch, &shape));
+        }
+    }
+    let y = Tensor::unfilled(Some(gpu), &shape)?;
+    cuda::copy(&[Piece::new(y.matrix_on(gpu, axis)?, source.col_block(cols))])?;
     Ok(y)
 }
 
@@ -33,7 +56,12 @@ pub fn add_to_slice(
     range: Range<usize>,
     term: &Tensor,
 ) -> Result<()> {
-    let (cols, term) = (columns(sum.shape(), axis, &range), term.matrix(axis)?);
+    let cols = columns(sum.shape(), axis, &range);
+    if let Some(gpu) = location_of([&*sum, term]) {
+        let out = sum.matrix_mut_on(gpu, axis)?.col_block(cols);
+        return multiply_add(&out, Some(&out), &term.matrix_on(gpu, axis)?, None);
+    }
+    let term = term.matrix(axis)?;
     combine_matrices(Binary::Add, &mut sum.matrix_mut(axis)?.block(0..term.rows(), cols), term);
     Ok(())
 }
@@ -41,16 +69,37 @@ pub fn add_to_slice(
 /// # Errors
 /// If there are no parts, or they differ on another axis.
 pub fn concatenate(parts: &[&Tensor], axis: usize) -> Result<Tensor> {
-    let mut y =
-        Tensor::unfilled(&concatenated_shape(parts.iter().map(|part| part.shape()), axis)?)?;
-    let sources = parts.iter().map(|part| part.matrix(axis)).collect::<Result<Vec<_>>>()?;
-    cpu::concatenate_columns(Threads::all(), y.matrix_mut(axis)?, &sources);
+    let shape = concatenated_shape(parts.iter().map(|part| part.shape()), axis)?;
+    let mut y = Tensor::unfilled(location_of(parts.iter().copied()), &shape)?;
+    match y.location() {
+        HOST => {
+            let sources = parts.iter().map(|part| part.matrix(axis)).collect::<Result<Vec<_>>>()?;
+            cpu::concatenate_columns(Threads::all(), y.matrix_mut(axis)?, &sources);
+        }
+        Some(gpu) => {
+            let (out, mut pieces, mut col) = (y.matrix_on(gpu, axis)?, Vec::new(), 0);
+            for part in parts {
+                let source = part.matrix_on(gpu, axis)?;
+                let cols = col..col + source.cols;
+                col = cols.end;
+                pieces.push(Piece::new(out.col_block(cols), source));
+            }
+            cuda::copy(&pieces)?;
+        }
+    }
     Ok(y)
 }
 
 pub fn swap_axes(x: &Tensor, a: usize, b: usize) -> Result<Tensor> {
     if a == b {
         return Ok(x.clone());
+    }
+    if let Some(gpu) = x.location() {
+        let mut shape = x.shape().to_vec();
+        shape.swap(a, b);
+        let y = Tensor::unfilled(Some(gpu), &shape)?;
+        cuda::swap_axes(&y.array_on(gpu)?, &x.array_on(gpu)?, x.shape(), a.min(b), a.max(b))?;
+        return Ok(y);
     }
     let mut view = x.view()?;
     view.swap_axes(a, b);

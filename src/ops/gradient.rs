@@ -1,5 +1,6 @@
 //! The gradient of one parameter, whole or by row.
 
+use super::copy::filled;
 use super::elementwise::{binary, unary};
 use super::rows::{add_to_rows, gather};
 use crate::indices::{Indices, NO_ROW};
@@ -9,7 +10,7 @@ use crate::{Result, Tensor};
 /// The gradient of a table, for just the rows that were used.
 #[derive(Clone, Debug)]
 pub struct RowGradient {
-    rows: Indices,
+    pub(super) rows: Indices,
     values: Tensor,
 }
 
@@ -33,7 +34,7 @@ impl RowGradient {
     }
 
     pub(crate) fn to_dense(&self, shape: &[usize]) -> Result<Tensor> {
-        let mut table = Tensor::zeros(shape)?;
+        let mut table = filled(self.values.location(), shape, 0.0)?;
         self.add_to(&mut table)?;
         Ok(table)
     }
@@ -72,6 +73,21 @@ impl Gradient {
         }
     }
 
+    pub fn stored_mut(&mut self) -> &mut Tensor {
+        match self {
+            Self::Dense(values) | Self::Rows(RowGradient { values, .. }) => values,
+        }
+    }
+
+    /// The gradient whose stored elements are `f` of this one's.
+    pub fn map(&self, f: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Self> {
+        let values = f(self.stored())?;
+        Ok(match self {
+            Self::Dense(_) => Self::Dense(values),
+            Self::Rows(own) => Self::Rows(RowGradient::new(own.rows.clone(), values)),
+        })
+    }
+
     pub fn into_dense(self, shape: &[usize]) -> Result<Tensor> {
         match self {
             Self::Dense(values) => Ok(values),
@@ -83,11 +99,7 @@ impl Gradient {
         if factor == 1.0 {
             return Ok(self.clone());
         }
-        let values = unary(Unary::Scale(factor), self.stored())?;
-        Ok(match self {
-            Self::Dense(_) => Self::Dense(values),
-            Self::Rows(own) => Self::Rows(RowGradient::new(own.rows.clone(), values)),
-        })
+        self.map(|values| unary(Unary::Scale(factor), values))
     }
 
     /// This gradient, added to any `earlier` one.

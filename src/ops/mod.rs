@@ -3,18 +3,18 @@
 //! Each function takes tensors and a description of the work, chooses a backend, and calls it.
 //! Nothing above this module imports a backend. Callers have checked their shapes.
 //!
-//! Only the [`recurrence`] has a GPU backend. Everything else runs on the CPU, and fetches an
-//! operand from the GPU if that is where it lies.
+//! Work runs where its weights are. Without weights it runs on a GPU if an operand is there, and the
+//! other operands are uploaded.
 
 mod attention;
 mod broadcast;
+mod collective;
 mod copy;
 mod cross_entropy;
 mod dropout;
 mod elementwise;
 mod gradient;
 mod gradient_sum;
-mod host;
 mod norms;
 mod products;
 pub mod recurrence;
@@ -24,10 +24,12 @@ mod softmax;
 mod sums;
 mod top_k;
 mod update;
+mod views;
 mod weight;
 
 pub use attention::{ChosenRows, add_weighted_rows, row_dots};
 pub use broadcast::{broadcast_shape, expand, sum_to};
+pub use collective::{GpuGroup, Offer};
 pub use copy::{add_to_slice, concatenate, filled, slice, swap_axes};
 pub use cross_entropy::{cross_entropy, cross_entropy_backward, linear_cross_entropy};
 pub use dropout::{dropout, dropout_by_row, dropped_marks};
@@ -38,8 +40,10 @@ pub use norms::{orthonormal_rows, shrink_factors};
 pub use products::{Affine, AffineSums, batched_product};
 pub use rows::{gather, gather_scaled, scale_rows};
 pub use segments::{Reduced, Winners, largest_of_segments, reduce, segment_totals, weighted_sums};
-pub use softmax::{log_softmax, softmax};
+pub use softmax::{
+    log_softmax, segment_softmax, segment_softmax_backward, softmax, softmax_backward,
+};
 pub use sums::{all_finite, spread_total, sum_of_squares, total};
 pub use top_k::top_k;
-pub use update::update;
+pub use update::{prepare_update, update};
 pub use weight::Weight;

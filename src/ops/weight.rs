@@ -1,11 +1,12 @@
 //! A parameter's value, with its device and the forms that backends derive from it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::cpu::matmul::{self, PanelCache};
-#[cfg(feature = "cuda-unpinned")]
+use crate::cuda::kernels::copy::converted;
+use crate::cuda::{Element, Gpu, Matrix};
 use crate::cudnn::NetworkCache;
-use crate::{Device, Result, Tensor};
+use crate::{Device, Precision, Result, Tensor};
 
 /// Every way to change it starts a new, empty set of forms, so a stale one cannot be seen. A clone
 /// keeps the value and the forms that go with it.
@@ -20,13 +21,19 @@ pub struct Weight {
 #[derive(Default)]
 struct Forms {
     cpu: PanelCache,
-    #[cfg(feature = "cuda-unpinned")]
+    rounded_on_gpu: OnceLock<Matrix>,
     cudnn: NetworkCache,
 }
 
 impl Weight {
-    pub fn new(value: Tensor, device: Device) -> Self {
-        Self { value, device, forms: Arc::default() }
+    /// On the device where `value` is, in f32.
+    pub fn new(value: Tensor) -> Self {
+        Self { device: Device::at(value.location()), value, forms: Arc::default() }
+    }
+
+    /// With a copy of `value` on `device`, unless it is there.
+    pub fn on_device(value: &Tensor, device: &Device) -> Result<Self> {
+        Ok(Self { value: value.to_device(device)?, device: device.clone(), forms: Arc::default() })
     }
 
     pub fn value(&self) -> &Tensor {
@@ -42,16 +49,26 @@ impl Weight {
         &self.device
     }
 
-    pub fn set_device(&mut self, device: &Device) {
-        *self = Self::new(self.value.clone(), device.clone());
-    }
-
     pub(super) fn on_cpu(&self) -> Result<matmul::Weight<'_>> {
         let (matrix, format) = (self.value.features()?, self.device.cpu_format());
         Ok(matmul::Weight { matrix, format, cache: &self.forms.cpu })
     }
 
-    #[cfg(feature = "cuda-unpinned")]
+    /// A matrix in the format of its products, or a vector as one row of f32.
+    pub(super) fn on_gpu(&self, gpu: &'static Gpu) -> Result<Matrix> {
+        let is_rounded = self.device.precision() == Precision::Bf16
+            && self.device.location() == Some(gpu)
+            && self.value.shape().len() == 2;
+        if !is_rounded {
+            return self.value.features_on(gpu);
+        }
+        if let Some(rounded) = self.forms.rounded_on_gpu.get() {
+            return Ok(rounded.clone());
+        }
+        let rounded = converted(&self.value.features_on(gpu)?, Element::Bf16)?;
+        Ok(self.forms.rounded_on_gpu.get_or_init(|| rounded).clone())
+    }
+
     pub(super) fn cudnn_cache(&self) -> &NetworkCache {
         &self.forms.cudnn
     }

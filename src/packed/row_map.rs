@@ -1,5 +1,7 @@
 //! Changes of layout. Each one says, for every row of its result, which source row to copy.
 
+use std::sync::{Arc, OnceLock};
+
 use super::{Arrangement, Form, Groups, Plain, Ragged, Reduction};
 use crate::error::{check_size, ensure};
 use crate::indices::{Indices, NO_ROW};
@@ -26,12 +28,15 @@ pub struct RowMap<L = Plain> {
     pub(crate) source: Vec<usize>,
     pub(crate) result: Vec<usize>,
     pub(crate) rows: Indices,
+    /// The inverse of `rows`, once a backward pass has needed it.
+    users: Arc<OnceLock<Groups>>,
     target: L,
 }
 
 impl<L> RowMap<L> {
     pub(crate) fn new(source: &[usize], result: &[usize], rows: Vec<usize>, target: L) -> Self {
-        Self { source: source.to_vec(), result: result.to_vec(), rows: rows.into(), target }
+        let (source, result) = (source.to_vec(), result.to_vec());
+        Self { source, result, rows: rows.into(), users: Arc::default(), target }
     }
 
     /// The arrangement of the result.
@@ -57,8 +62,16 @@ impl<L> RowMap<L> {
     pub fn backward(&self, d_result: &Tensor) -> Result<Tensor> {
         let shape = swap_leading("d_result", d_result.shape(), &self.result, &self.source)?;
         let flat = [&[self.rows.len()], &shape[self.source.len()..]].concat();
+        self.users()?.reduce(&d_result.reshape(&flat)?, Reduction::Sum)?.reshape(&shape)
+    }
+
+    /// For each row of the source, the rows of the result that copy it.
+    pub(crate) fn users(&self) -> Result<&Groups> {
+        if let Some(users) = self.users.get() {
+            return Ok(users);
+        }
         let users = Groups::by_owner(&self.rows, self.source.iter().product())?;
-        users.reduce(&d_result.reshape(&flat)?, Reduction::Sum)?.reshape(&shape)
+        Ok(self.users.get_or_init(|| users))
     }
 
     /// Applies the map, with `fill` in the rows that have no source.
@@ -75,7 +88,7 @@ impl<L> RowMap<L> {
 
     pub(crate) fn untyped(&self) -> RowMap {
         let (source, result) = (self.source.clone(), self.result.clone());
-        RowMap { source, result, rows: self.rows.clone(), target: Plain }
+        RowMap { source, result, rows: self.rows.clone(), users: self.users.clone(), target: Plain }
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::{Handle, Module, Param, distinct_params};
 use crate::error::{check_shape, ensure};
 use crate::ops::{self, Gradient, GradientSum, RowGradient, Weight};
+use crate::primitives::{Binary, Unary};
 use crate::{Result, Tensor};
 
 /// The gradients from one or more backward passes.
@@ -69,6 +70,9 @@ impl Gradients {
     }
 
     /// Adds another pass's gradients, for accumulation over several batches.
+    ///
+    /// # Errors
+    /// If a GPU is out of memory. These gradients are then incomplete, and should be dropped.
     pub fn accumulate(&mut self, mut other: Self) -> Result<()> {
         other.settle()?;
         self.inputs.append(&mut other.inputs);
@@ -85,11 +89,9 @@ impl Gradients {
 
     /// The Euclidean norm of all the parameters' gradients together.
     pub fn norm(&self) -> Result<f32> {
-        let squares = |own: &Gradient| ops::sum_of_squares(own.stored());
-        let mut sums = self.by_id.values().map(squares).collect::<Result<Vec<_>>>()?;
-        // Ids differ between processes, so their order must not decide the rounding.
-        sums.sort_by(f64::total_cmp);
-        Ok((sums.iter().sum::<f64>().sqrt() * f64::from(self.factor.abs())) as f32)
+        // Ids differ between processes, so it matters that their order does not decide the rounding.
+        let squares = ops::sum_of_squares(self.by_id.values().map(Gradient::stored).collect())?;
+        Ok((squares.sqrt() * f64::from(self.factor.abs())) as f32)
     }
 
     /// Scales the gradients down to a [norm](Self::norm) of at most `max_norm`, as PyTorch's
@@ -115,6 +117,11 @@ impl Gradients {
 
     pub(crate) fn factor(&self) -> f32 {
         self.factor
+    }
+
+    /// As [`Self::scale`], by a scalar that may be on a GPU. It is not downloaded.
+    pub(crate) fn scale_by(&mut self, factor: &Tensor) -> Result<()> {
+        self.map_stored(|values| ops::binary(Binary::Mul, values.clone(), factor))
     }
 
     pub(crate) fn add_by_id(&mut self, id: u64, gradient: Gradient) -> Result<()> {
@@ -178,11 +185,17 @@ impl Gradients {
     /// Applies the pending factor.
     fn settle(&mut self) -> Result<()> {
         if self.factor != 1.0 {
-            for gradient in self.by_id.values_mut() {
-                *gradient = gradient.scaled(self.factor)?;
-            }
+            let scale = Unary::Scale(self.factor);
+            self.map_stored(|values| ops::unary(scale, values))?;
             self.factor = 1.0;
         }
+        Ok(())
+    }
+
+    /// Replaces every gradient's stored elements by `f` of them, or none if `f` fails.
+    fn map_stored(&mut self, f: impl Fn(&Tensor) -> Result<Tensor>) -> Result<()> {
+        let mapped = self.by_id.iter().map(|(&id, gradient)| Ok((id, gradient.map(&f)?)));
+        self.by_id = mapped.collect::<Result<_>>()?;
         Ok(())
     }
 }

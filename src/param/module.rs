@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Param, Weights};
+use crate::ops::Weight;
 use crate::{Device, Error, Result, Tensor};
 
 /// Anything that has parameters. Optimisers, saving and freezing all go through this one walk.
@@ -23,15 +24,13 @@ pub trait Module {
         }
     }
 
-    /// Chooses where these layers run, and the [precision](crate::Precision) of their products.
+    /// Moves the parameters to `device`, where these layers then run, and chooses the
+    /// [precision](crate::Precision) of their products.
     ///
     /// # Errors
-    /// None so far, since weights reach a GPU when they are first used.
+    /// If a GPU is out of memory. Nothing changes then.
     fn set_device(&mut self, device: &Device) -> Result<()> {
-        for (_, param) in self.params_mut() {
-            param.move_to(device);
-        }
-        Ok(())
+        replace_weights(self.params_mut(), &|param| Weight::on_device(param.value(), device))
     }
 
     /// The current values by name, as PyTorch's `state_dict`. Nothing is copied.
@@ -44,14 +43,23 @@ pub trait Module {
     /// # Errors
     /// [`Error::Weights`] lists what is missing, unexpected or misshapen. Nothing changes then.
     fn load_weights(&mut self, weights: &Weights) -> Result<()> {
-        let mut values = match_by_name(&self.params(), weights)?;
-        for (_, param) in self.params_mut() {
-            if let Some(value) = values.remove(&param.id()) {
-                param.set_value(value)?;
-            }
-        }
-        Ok(())
+        let values = match_by_name(&self.params(), weights)?;
+        replace_weights(self.params_mut(), &|param| {
+            Weight::on_device(values.get(&param.id()).unwrap_or(param.value()), param.device())
+        })
     }
+}
+
+/// Gives every parameter its new weight, or none if one cannot be made.
+fn replace_weights(
+    params: Vec<(String, &mut Param)>,
+    make: &dyn Fn(&Param) -> Result<Weight>,
+) -> Result<()> {
+    let weights = params.iter().map(|(_, param)| make(param)).collect::<Result<Vec<_>>>()?;
+    for ((_, param), weight) in params.into_iter().zip(weights) {
+        param.set_weight(weight);
+    }
+    Ok(())
 }
 
 /// The tensor in `weights` for each parameter's id.

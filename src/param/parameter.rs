@@ -29,9 +29,10 @@ pub struct Param {
 }
 
 impl Param {
-    /// A parameter with this value, from a [`Tensor`] or an owned ndarray.
+    /// A parameter with this value, from a [`Tensor`] or an owned ndarray. It is on the device where
+    /// the value is.
     pub fn new(value: impl Into<Tensor>) -> Self {
-        Self { id: fresh_id(), frozen: false, weight: Weight::new(value.into(), Device::default()) }
+        Self { id: fresh_id(), frozen: false, weight: Weight::new(value.into()) }
     }
 
     /// A parameter drawn evenly from `-bound` to `bound`.
@@ -54,18 +55,19 @@ impl Param {
         self.value().shape()
     }
 
-    /// Replaces the value. Tapes and records that used the old one keep it.
+    /// Replaces the value, which moves to the parameter's device. Tapes and records that used the old one keep it.
     ///
     /// # Errors
-    /// If the shape differs.
+    /// If the shape differs, or a GPU is out of memory.
     pub fn set_value(&mut self, value: impl Into<Tensor>) -> Result<()> {
         let value = value.into();
         check_shape("set_value", value.shape(), self.shape())?;
-        *self.value_mut() = value;
+        self.weight = Weight::on_device(&value, self.device())?;
         Ok(())
     }
 
     /// The elements in row-major order, to change in place. Tapes and records keep the old ones.
+    /// From a GPU they are downloaded, and they go back when it next needs them.
     pub fn values_mut(&mut self) -> Result<&mut [f32]> {
         self.value_mut().values_mut()
     }
@@ -75,7 +77,7 @@ impl Param {
         self.frozen
     }
 
-    /// Where products with this parameter run. See [`Module::set_device`](super::Module::set_device).
+    /// Where this parameter lives, and work with it runs. See [`Module::set_device`](super::Module::set_device).
     pub fn device(&self) -> &Device {
         self.weight.device()
     }
@@ -117,8 +119,8 @@ impl Param {
         self.frozen = frozen;
     }
 
-    pub(super) fn move_to(&mut self, device: &Device) {
-        self.weight.set_device(device);
+    pub(super) fn set_weight(&mut self, weight: Weight) {
+        self.weight = weight;
     }
 }
 

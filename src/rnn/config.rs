@@ -2,10 +2,11 @@
 
 use super::{Cell, State};
 use crate::cell::Declaration;
-use crate::device::RecurrentNeeds;
+use crate::device::{Location, RecurrentNeeds};
 use crate::error::{check_positive, check_probability, check_shape, check_size, ensure};
 use crate::layer_shape::{LayerShape, StateParts};
-use crate::{Result, Tensor};
+use crate::packed::{Packing, Sequences};
+use crate::{Result, Tensor, ops};
 
 /// The most layers in one stack.
 pub(crate) const MAX_LAYERS: usize = 1024;
@@ -202,14 +203,17 @@ impl RnnConfig {
         LayerShape { cell: self.declaration(), inputs, units, outputs: width }
     }
 
-    /// What a batch whose longest sequence has this many steps asks of a backend.
-    pub(super) fn needs(&self, steps: usize) -> RecurrentNeeds {
+    /// What a batch asks of a backend.
+    pub(super) fn needs(&self, packing: &Packing) -> RecurrentNeeds {
         RecurrentNeeds {
             cell: self.cell,
-            state_dropout: self.state_dropout > 0.0,
-            zoneout: self.zoneout != StateParts::default(),
-            keep_cells: self.keep_cells,
-            steps,
+            reaches_into_steps: self.state_dropout > 0.0
+                || self.zoneout != StateParts::default()
+                || self.keep_cells,
+            steps: packing.batch_sizes().len(),
+            tokens: packing.row_count(),
+            units: self.hidden_sizes.iter().copied().max().unwrap_or(0),
+            directions: self.directions(),
         }
     }
 
@@ -274,8 +278,8 @@ impl RnnConfig {
         Ok(())
     }
 
-    pub(super) fn zero_state(&self, batch: usize) -> Result<State> {
-        let zeros = |width: usize| Tensor::zeros(&[batch, self.directions() * width]);
+    pub(super) fn zero_state(&self, location: Location, batch: usize) -> Result<State> {
+        let zeros = |width: usize| ops::filled(location, &[batch, self.directions() * width], 0.0);
         let mut state = State::default();
         for layer in 0..self.layers() {
             let cell = self.declaration().has_cell_state.then(|| zeros(self.units(layer)));

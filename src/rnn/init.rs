@@ -3,6 +3,7 @@
 use super::config::MAX_LAYERS;
 use super::{Cell, Rnn, RnnConfig};
 use crate::cell::{BIAS_HH, BIAS_IH, Kind, WEIGHT_HH};
+use crate::device::HOST;
 use crate::layer_shape::{LayerShape, PerParameter};
 use crate::{Module, Param, Result, Rng, Tensor, Weights, ops};
 
@@ -14,7 +15,7 @@ impl RnnConfig {
     pub fn build(self, rng: &mut Rng) -> Result<Rnn> {
         let mut rnn = self.build_with(|shape, kind, units| match kind {
             Kind::Weight | Kind::Bias => Param::uniform(shape, (units as f32).sqrt().recip(), rng),
-            Kind::Vector { initial, .. } => Ok(Param::new(ops::filled(shape, initial)?)),
+            Kind::Vector { initial, .. } => Ok(Param::new(ops::filled(HOST, shape, initial)?)),
         })?;
         let Rnn { config, directions } = &mut rnn;
         for (index, direction) in directions.iter_mut().enumerate() {
@@ -117,5 +118,5 @@ fn orthogonal_gates(layer: LayerShape, rng: &mut Rng) -> Result<Tensor> {
 fn fill_gate(bias: &mut Param, gate: usize, units: usize, value: f32) -> Result<()> {
     let before = ops::slice(bias.value(), 0, 0..gate * units)?;
     let after = ops::slice(bias.value(), 0, (gate + 1) * units..bias.shape()[0])?;
-    bias.set_value(ops::concatenate(&[&before, &ops::filled(&[units], value)?, &after], 0)?)
+    bias.set_value(ops::concatenate(&[&before, &ops::filled(HOST, &[units], value)?, &after], 0)?)
 }

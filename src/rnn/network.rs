@@ -3,7 +3,7 @@
 use super::stage::Stage;
 use super::{Cell, RnnConfig, RnnOutput, RnnRecord, State};
 use crate::cell::WEIGHT_IH;
-use crate::device::Placement;
+use crate::device::Backend;
 use crate::error::check_shape;
 use crate::layer_shape::PerParameter;
 use crate::packed::{Floats, Form, Packing, Padding, Plain, RowMap, Sequences};
@@ -58,9 +58,8 @@ impl Rnn {
     }
 
     /// Why this network runs on the CPU although its device is [automatic](Device::auto), if it does.
-    /// A batch of over 65,535 steps runs there in any case.
     pub fn fallback_reason(&self) -> Option<String> {
-        self.device().recurrence_fallback_reason(&self.config.needs(0))
+        self.device().fallback_reason().map(String::from)
     }
 
     /// From `[N, I]` rows to `[N, D·P]`, starting from `initial` or from zeros. Dropout is off.
@@ -103,12 +102,12 @@ impl Rnn {
         self.run(input.tensor(), input.arrangement(), initial, dropout, true)
     }
 
-    /// The state that `None` stands for: zeros for `batch` sequences.
+    /// The state that `None` stands for: zeros for `batch` sequences, on the network's device.
     ///
     /// # Errors
     /// If it would be too large.
     pub fn zero_state(&self, batch: usize) -> Result<State> {
-        self.config.zero_state(batch)
+        self.config.zero_state(self.device().location(), batch)
     }
 
     /// The record is empty unless `save`.
@@ -126,18 +125,18 @@ impl Rnn {
             config.check_state("rnn: initial state", initial, batch)?;
         }
         let initial = State::optional(initial).by_layer(config.layers());
-        let placement =
-            self.device().place_recurrence(&config.needs(packing.batch_sizes().len()))?;
-        let per_stage = self.layers_per_stage(&placement, rng.is_some());
+        let backend = self.device().recurrent_backend(&config.needs(packing))?;
+        let per_stage = self.layers_per_stage(backend, rng.is_some());
 
         let mut record = RnnRecord::new(config, packing);
-        let (mut x, mut state, mut cells) = (input, State::default(), None);
+        let (mut x, mut state, mut cells) =
+            (input.to_device(self.device())?, State::default(), None);
         for first in (0..config.layers()).step_by(per_stage) {
             x = record.drop_out(first, x, rng.as_deref_mut())?;
             let (layers, count) = (first..first + per_stage, config.directions());
             let directions = &self.directions[layers.start * count..layers.end * count];
             let stage = Stage::new(config, layers, directions, packing, rng.as_deref_mut())?;
-            let (outputs, stage_record) = stage.forward(&placement, x, &initial, save)?;
+            let (outputs, stage_record) = stage.forward(backend, x, &initial, save)?;
             (x, cells) = (outputs.output, outputs.cells);
             for layer in outputs.states {
                 state.push(layer);
@@ -149,13 +148,14 @@ impl Rnn {
         Ok(Recorded { output, record })
     }
 
-    /// cuDNN takes all the layers at once, if they have one width and no locked mask lies between them.
-    fn layers_per_stage(&self, placement: &Placement, has_dropout: bool) -> usize {
-        let config = &self.config;
-        let has_one_width =
-            (1..config.layers()).all(|layer| config.units(layer) == config.units(0));
-        let has_locked_mask = has_dropout && config.locked_dropout.between_layers > 0.0;
-        if placement.is_cpu() || !has_one_width || has_locked_mask { 1 } else { config.layers() }
+    /// cuDNN takes all the layers at once, if they have one width and no mask lies between them.
+    fn layers_per_stage(&self, backend: Backend, has_dropout: bool) -> usize {
+        let (config, layers) = (&self.config, self.config.layers());
+        let Backend::Cudnn { most_layers, .. } = backend else { return 1 };
+        let has_one_width = (1..layers).all(|layer| config.units(layer) == config.units(0));
+        let has_mask =
+            has_dropout && (config.dropout > 0.0 || config.locked_dropout.between_layers > 0.0);
+        if has_one_width && !has_mask && layers <= most_layers { layers } else { 1 }
     }
 }
 

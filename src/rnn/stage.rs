@@ -1,12 +1,13 @@
-//! A stage is the layers that one call of a backend runs: one on the CPU, and on cuDNN as many as it
-//! can take together. This file draws a stage's masks, and connects it to its parameters' gradients.
+//! A stage is the layers that one call of a backend runs: one on our own kernels, and on cuDNN
+//! as many as it can take together. This file draws a stage's masks, and connects it to its
+//! parameters' gradients.
 
 use std::ops::Range;
 
 use super::RnnConfig;
 use crate::cell::WEIGHT_HH;
-use crate::device::Placement;
-use crate::layer_shape::{LayerDropout, Masks, PerParameter, StateParts};
+use crate::device::Backend;
+use crate::layer_shape::{Masks, PerParameter, StateParts};
 use crate::mask::Mask;
 use crate::ops::recurrence::{self, Call, InputGradients, LayerState, OutputGradients, Outputs};
 use crate::ops::{self, Gradient, GradientSum, Weight};
@@ -46,8 +47,9 @@ impl Stage {
         let shape = config.layer(layers.start);
         let (tokens, batch) = (packing.row_count(), packing.lengths().len());
         // The order of the draws is fixed, so that a seed keeps its meaning.
-        let mut draw = |p: f32| Some(rng.as_deref_mut().filter(|_| p > 0.0)?.bits());
-        let mut draw_mask = |p: f32| draw(p).map(|seed| Mask::new(seed, p));
+        let mut draw_mask =
+            |p: f32| rng.as_deref_mut().filter(|_| p > 0.0).map(|rng| Mask::new(rng.bits(), p));
+        let location = directions[0][WEIGHT_HH].device().location();
 
         let mut destinations = Vec::new();
         for direction in directions {
@@ -61,16 +63,15 @@ impl Stage {
         let cols = shape.state_widths().map(|width| config.directions() * width);
         let mut masks = Masks { state: None, zoneout: StateParts::default() };
         if let Some(mask) = draw_mask(config.state_dropout) {
-            let ones = ops::filled(&[batch, cols.hidden], 1.0)?;
+            let ones = ops::filled(location, &[batch, cols.hidden], 1.0)?;
             masks.state = Some(ops::dropout_by_row(&ones, mask, &order.sorted)?);
         }
         masks.zoneout = config.zoneout.zip(cols).try_map(|(p, cols)| match draw_mask(p) {
             // In training a unit keeps all of its old value or none of it, and otherwise `p` of it.
-            Some(mask) => ops::dropped_marks(&[tokens, cols], mask).map(Some),
-            None if p > 0.0 => ops::filled(&[tokens, cols], p).map(Some),
+            Some(mask) => ops::dropped_marks(location, &[tokens, cols], mask).map(Some),
+            None if p > 0.0 => ops::filled(location, &[tokens, cols], p).map(Some),
             None => Ok(None),
         })?;
-        let p = if layers.len() > 1 { config.dropout } else { 0.0 };
 
         let call = Call {
             cell: config.cell,
@@ -80,7 +81,6 @@ impl Stage {
             order,
             masks,
             keep_cells: config.keep_cells && layers.end == config.layers(),
-            dropout: draw(p).map(|seed| LayerDropout { p, seed }),
         };
         Ok(Self { layers, call, destinations })
     }
@@ -88,14 +88,14 @@ impl Stage {
     /// `initial` has the state of every layer of the network.
     pub fn forward(
         self,
-        placement: &Placement,
+        backend: Backend,
         input: Tensor,
         initial: &[LayerState],
         save: bool,
     ) -> Result<(Outputs, Option<StageRecord>)> {
         let Self { layers, call, destinations } = self;
         let (outputs, record) =
-            recurrence::forward(placement, call, input, &initial[layers.clone()], save)?;
+            recurrence::forward(backend, call, input, &initial[layers.clone()], save)?;
         Ok((outputs, record.map(|record| StageRecord { layers, record, destinations })))
     }
 }

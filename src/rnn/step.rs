@@ -11,8 +11,8 @@ use crate::{PackedSequence, Param, Result, Tensor};
 impl Rnn {
     /// Advances `state` by one `[B, I]` input, and returns the `[B, P]` output. Dropout is off.
     ///
-    /// The state keeps the step's buffers. For a single stream the step runs on the calling thread
-    /// and, after the first, allocates nothing, unless a clone of the last output is still alive.
+    /// The state keeps the step's buffers. For a single stream on a CPU the step runs on the calling
+    /// thread and, after the first, allocates nothing, unless a clone of the last output is still alive.
     ///
     /// ```
     /// use packrnn::{Cell, Rng, Rnn, ndarray::array};
@@ -33,7 +33,7 @@ impl Rnn {
         state: &'s mut State,
     ) -> Result<&'s Tensor> {
         self.check_steppable()?;
-        if !self.device().placement().is_cpu() {
+        if self.device().location().is_some() {
             let input = input.tensor();
             let packing = Packing::from_lengths(&vec![1; self.check_step(input.shape(), state)?])?;
             *state =

@@ -26,7 +26,7 @@ impl WeightAverage {
     /// Takes in the model's current weights.
     ///
     /// # Errors
-    /// If a parameter has another shape than before.
+    /// If a parameter has another shape than before, or a GPU is out of memory. Nothing changes then.
     pub fn update(&mut self, model: &(impl Module + ?Sized)) -> Result<()> {
         let params = distinct_params(model);
         for (name, param) in &params {
@@ -34,13 +34,15 @@ impl WeightAverage {
                 check_shape(name, param.shape(), mean.shape())?;
             }
         }
-        self.count = self.count.saturating_add(1);
-        let fraction = (self.count as f32).recip();
+        let (count, mut means) = (self.count.saturating_add(1), Vec::new());
+        let towards = Binary::MoveTowards((count as f32).recip());
         for (name, param) in params {
-            let earlier = self.mean.remove(&name).unwrap_or_else(|| param.value().clone());
-            let mean = ops::binary(Binary::MoveTowards(fraction), earlier, param.value())?;
-            self.mean.insert(name, mean);
+            let earlier =
+                self.mean.get(&name).unwrap_or(param.value()).to_device(param.device())?;
+            means.push((name, ops::binary(towards, earlier, param.value())?));
         }
+        self.mean.extend(means);
+        self.count = count;
         Ok(())
     }
 

@@ -2,16 +2,13 @@
 
 use std::path::Path;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 use super::place::Place;
 use super::world::World;
 use crate::error::ensure;
-use crate::ops::Gradient;
-use crate::param::distinct_params;
-use crate::shape::with_axis;
-use crate::{Error, Gradients, Module, Param, Result, RowGradient, Tensor, Weights};
+use crate::{Device, Error, Module, Result, Weights};
 
 /// Where Open MPI, MPICH and its kin, and Slurm's `srun` put the count of ranks.
 const LAUNCHERS: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
@@ -41,7 +38,7 @@ const LAUNCHERS: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NU
 /// ```
 #[derive(Debug)]
 pub struct Cluster {
-    world: Option<World>,
+    pub(super) world: Option<World>,
     place: Place,
 }
 
@@ -72,7 +69,11 @@ impl Cluster {
 
     /// Leaves in good order, once all ranks are done.
     pub fn finish(self) {
-        if let Some(world) = self.world {
+        if let Some(mut world) = self.world {
+            if let Some(group) = world.take_gpu_group() {
+                // The work is done, so there is nothing that a failure here could spoil.
+                group.finish().ok();
+            }
             world.finish();
         }
     }
@@ -87,9 +88,23 @@ impl Cluster {
         self.place.size
     }
 
-    /// This process's number among those on its machine, by which to choose a GPU.
+    /// This process's number among those on its machine.
     pub fn local_rank(&self) -> usize {
         self.place.local_rank
+    }
+
+    /// Parses a [`Device`], where `cuda` and `auto` stand for this rank's GPU. The ranks on a machine
+    /// take the GPUs that they can see in turn, so one that its launcher shows only one takes that.
+    ///
+    /// # Errors
+    /// If the name is unknown, or it asks for a GPU that cannot be used.
+    pub fn device(&self, name: &str) -> Result<Device> {
+        match name {
+            "cuda" | "auto" => {
+                format!("{name}:{}", self.local_rank() % Device::visible_gpus().max(1)).parse()
+            }
+            _ => name.parse(),
+        }
     }
 
     /// This rank's fair part of the cores that the launcher lets it use.
@@ -128,57 +143,6 @@ impl Cluster {
         )?)
     }
 
-    /// Turns each rank's gradients of a loss *summed* over its `tokens` into those of the mean over
-    /// all ranks' tokens, whose count it returns. Gradients that are by row on all ranks stay so.
-    ///
-    /// # Errors
-    /// If the ranks' models differ.
-    pub fn average_gradients(
-        &self,
-        model: &(impl Module + ?Sized),
-        gradients: &mut Gradients,
-        tokens: usize,
-    ) -> Result<usize> {
-        let mut total = tokens;
-        if let Some(world) = &self.world {
-            let params = distinct_params(model);
-            let params: Vec<_> = params.into_iter().map(|(_, param)| param).collect();
-            let own = RankReport {
-                tokens,
-                sizes: params.iter().map(|param| param.value().len()).collect(),
-                forms: params
-                    .iter()
-                    .map(|param| GradientForm::of(gradients.stored(param)))
-                    .collect(),
-            };
-            let all = self.gather(&own)?;
-            let alike = all.iter().all(|other| other.sizes == own.sizes);
-            ensure(
-                alike,
-                "average_gradients",
-                "the same model on every rank",
-                "parameters of other sizes",
-            )?;
-            total = all.iter().map(|rank| rank.tokens).sum();
-            for (index, param) in params.iter().enumerate() {
-                match all.iter().map(|rank| rank.forms[index]).max() {
-                    Some(GradientForm::Dense) => {
-                        let mut sum = match gradients.take_dense(param.id(), param.shape())? {
-                            Some(own) => own,
-                            None => Tensor::zeros(param.shape())?,
-                        };
-                        world.sum(sum.values_mut()?);
-                        gradients.add_by_id(param.id(), Gradient::Dense(sum))?;
-                    }
-                    Some(GradientForm::Rows) => sum_rows(world, param, gradients)?,
-                    Some(GradientForm::Absent) | None => {}
-                }
-            }
-        }
-        gradients.scale((total.max(1) as f32).recip());
-        Ok(total)
-    }
-
     /// Every rank's `value`, in order of rank: for losses to report, or states to save.
     ///
     /// # Errors
@@ -203,48 +167,4 @@ impl Cluster {
         }
         bytes
     }
-}
-
-/// What a rank tells the others before their gradients are summed.
-#[derive(Serialize, Deserialize)]
-struct RankReport {
-    tokens: usize,
-    /// The count of elements in each parameter.
-    sizes: Vec<usize>,
-    forms: Vec<GradientForm>,
-}
-
-/// How a rank holds a parameter's gradient. The sum takes the last of these that any rank has.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-enum GradientForm {
-    Absent,
-    Rows,
-    Dense,
-}
-
-impl GradientForm {
-    fn of(gradient: Option<&Gradient>) -> Self {
-        match gradient {
-            None => Self::Absent,
-            Some(Gradient::Rows(_)) => Self::Rows,
-            Some(Gradient::Dense(_)) => Self::Dense,
-        }
-    }
-}
-
-/// Sums a gradient over the rows that any rank used.
-fn sum_rows(world: &World, param: &Param, gradients: &mut Gradients) -> Result<()> {
-    let own = gradients.take_rows(param.id())?;
-    let numbers = own.iter().flat_map(|own| own.rows()).flat_map(|&row| (row as u32).to_le_bytes());
-    let all = world.gather(&numbers.collect::<Vec<_>>()).concat();
-    let mut rows: Vec<_> =
-        all.as_chunks().0.iter().map(|&row| u32::from_le_bytes(row) as usize).collect();
-    rows.sort_unstable();
-    rows.dedup();
-    let mut sum = match own {
-        Some(own) => own.values_for(&rows)?,
-        None => Tensor::zeros(&with_axis(param.shape(), 0, rows.len()))?,
-    };
-    world.sum(sum.values_mut()?);
-    gradients.add_by_id(param.id(), Gradient::Rows(RowGradient::new(rows.into(), sum)))
 }

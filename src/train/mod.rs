@@ -21,6 +21,7 @@
 mod average;
 mod checkpoints;
 mod cluster;
+mod exchange;
 pub(crate) mod folder;
 pub(crate) mod likelihood;
 mod optimizer;

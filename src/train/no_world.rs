@@ -1,6 +1,9 @@
 //! In place of MPI, in a build without it.
 
+use std::sync::OnceLock;
+
 use super::place::Place;
+use crate::ops::GpuGroup;
 use crate::{Error, Result};
 
 /// Cannot exist, so every cluster is one process.
@@ -29,6 +32,14 @@ impl World {
     }
 
     pub fn broadcast(&self, _: &mut Vec<u8>) {
+        match *self {}
+    }
+
+    pub fn gpu_group(&self) -> &OnceLock<GpuGroup> {
+        match *self {}
+    }
+
+    pub fn take_gpu_group(&mut self) -> Option<GpuGroup> {
         match *self {}
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::update::{Algorithm, Settings};
 use crate::error::{check_non_negative, ensure};
 use crate::param::distinct_params;
-use crate::{Error, Gradients, Module, Result, Tensor, Weights};
+use crate::{Error, Gradients, Module, Result, Tensor, Weights, ops};
 
 /// Parameters with a rate or a weight decay of their own.
 #[derive(Clone, Debug, PartialEq)]
@@ -149,7 +149,7 @@ impl Optimizer {
     ///
     /// # Errors
     /// If a setting is out of range, a group matches no parameter, or the state or all the gradients
-    /// are another model's, as are those of a clone. Nothing changes then.
+    /// are another model's, as are those of a clone, or a GPU is out of memory. Nothing changes then.
     pub fn step(
         &mut self,
         model: &mut (impl Module + ?Sized),
@@ -163,23 +163,25 @@ impl Optimizer {
             || gradients.is_empty()
             || trained.any(|param| gradients.stored(param).is_some());
         ensure(related, "step", "gradients of this model's parameters", "only those of others")?;
+        let mut prepared = Vec::new();
         for (name, param) in model.params_mut() {
             let Some(gradient) = gradients.stored(param).filter(|_| !param.is_frozen()) else {
                 continue;
             };
             let settings = self.settings(&name);
-            let memory = self.memory.entry(name).or_default();
-            while memory.buffers.len() < settings.buffer_names().len() {
-                memory.buffers.push(Tensor::zeros(param.shape())?);
-            }
-            memory.steps += 1;
-            settings.apply(
-                memory.steps,
-                param,
-                &mut memory.buffers,
-                gradient,
-                gradients.factor(),
-            )?;
+            let known = self.memory.get(&name).map_or(0, |memory| memory.buffers.len());
+            let zeros = |_| ops::filled(param.value().location(), param.shape(), 0.0);
+            let new =
+                (known..settings.buffer_names().len()).map(zeros).collect::<Result<Vec<_>>>()?;
+            let buffers = &mut self.memory.entry(name.clone()).or_default().buffers;
+            buffers.extend(new);
+            let gradient = ops::prepare_update(param.value_mut(), buffers, gradient)?;
+            prepared.push((name, param, settings, gradient));
+        }
+        for (name, param, settings, gradient) in prepared {
+            let Memory { steps, buffers } = self.memory.entry(name).or_default();
+            *steps += 1;
+            settings.apply(*steps, param, buffers, &gradient, gradients.factor())?;
         }
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! The MPI calls that a [`Cluster`](super::Cluster) is made of.
 
+use std::sync::OnceLock;
+
 use mpi::collective::SystemOperation;
 use mpi::datatype::PartitionMut;
 use mpi::environment::Universe;
@@ -7,6 +9,7 @@ use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Root};
 
 use super::place::Place;
+use crate::ops::GpuGroup;
 use crate::{Error, Result};
 
 /// Elements in one message. MPI counts them in 32 bits, and a piece of this size stays in cache.
@@ -14,6 +17,7 @@ const PIECE: usize = 1 << 18;
 
 pub struct World {
     universe: Option<Universe>,
+    gpu_group: OnceLock<GpuGroup>,
 }
 
 impl World {
@@ -23,7 +27,7 @@ impl World {
         let (universe, _) = joined.ok_or_else(|| {
             Error::invalid(launcher, "one Cluster in a process", "MPI started already")
         })?;
-        Ok(Self { universe: Some(universe) })
+        Ok(Self { universe: Some(universe), gpu_group: OnceLock::new() })
     }
 
     pub fn place(&self) -> Place {
@@ -66,6 +70,15 @@ impl World {
         for piece in bytes.chunks_mut(PIECE) {
             world.process_at_rank(0).broadcast_into(piece);
         }
+    }
+
+    /// The same ranks' GPUs, once they have summed something.
+    pub fn gpu_group(&self) -> &OnceLock<GpuGroup> {
+        &self.gpu_group
+    }
+
+    pub fn take_gpu_group(&mut self) -> Option<GpuGroup> {
+        self.gpu_group.take()
     }
 
     pub fn finish(mut self) {

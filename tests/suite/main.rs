@@ -5,11 +5,11 @@ mod support;
 mod attention_and_search;
 mod bf16;
 mod checkpoints;
-#[cfg(feature = "cuda")]
-mod cudnn;
 mod devices;
 mod embeddings;
 mod examples;
+#[cfg(feature = "cuda")]
+mod gpu;
 mod graphs;
 mod instruction_sets;
 mod models;
@@ -26,6 +26,8 @@ mod reductions;
 mod regularisers;
 #[cfg(all(feature = "cli", unix))]
 mod resuming;
+#[cfg(all(feature = "cuda", unix))]
+mod stand_in;
 mod tape;
 mod text;
 mod threads;

@@ -10,22 +10,23 @@ use crate::program::{PROGRAM, SMALL_LM, SMALL_NMT, run, saved_step, texts};
 use crate::resuming::{await_progress, signal};
 use crate::support::*;
 
-fn mpirun(folder: impl AsRef<Path>, ranks: usize, arguments: &str) -> Command {
+/// `mpirun`, still without its ranks.
+pub fn launcher(folder: impl AsRef<Path>) -> Command {
     let mut command = Command::new("mpirun");
     command.current_dir(folder).args([
         "--allow-run-as-root",
         "--oversubscribe",
         "--timeout",
         "120",
-        "-n",
-        &ranks.to_string(),
-        PROGRAM,
     ]);
-    command
-        .args(arguments.split(' '))
-        .env("OMPI_MCA_btl", "self,vader")
-        .env("OMPI_MCA_mpi_yield_when_idle", "1");
+    command.env("OMPI_MCA_btl", "self,vader").env("OMPI_MCA_mpi_yield_when_idle", "1");
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+fn mpirun(folder: impl AsRef<Path>, ranks: usize, arguments: &str) -> Command {
+    let mut command = launcher(folder);
+    command.args(["-n", &ranks.to_string(), PROGRAM]).args(arguments.split(' '));
     command
 }
 

@@ -10,8 +10,9 @@ use proptest::test_runner::{Config, RngSeed};
 
 pub type Outcome<T = ()> = anyhow::Result<T>;
 
+/// Cargo runs tests in the package's root, and a copy of their binary must be run there too.
 pub fn fixture_path(name: &str) -> PathBuf {
-    [env!("CARGO_MANIFEST_DIR"), "tests", "fixtures", name].iter().collect()
+    std::path::absolute("tests/fixtures").unwrap().join(name)
 }
 
 /// The cases in a file that `reference/fixtures.py` wrote.

@@ -9,6 +9,8 @@ use packrnn::train::Cluster;
 use packrnn::{Device, Precision};
 use serde::de::{DeserializeOwned, Error as _, IntoDeserializer, value};
 
+use crate::progress::say;
+
 const MAX_THREADS: usize = 1024;
 
 /// Copies each flag that was given into the field of the same name.
@@ -46,7 +48,7 @@ pub struct Machine {
     /// Threads to use [default: a fair share of the cores]
     #[arg(long, global = true)]
     threads: Option<usize>,
-    /// Where the recurrent layers run: cpu, cuda or auto (for each rank its own GPU), or cuda:N
+    /// Where the model runs: cpu, cuda or auto (for each rank its own GPU), or cuda:N
     #[arg(long, global = true, default_value = "cpu")]
     device: String,
     /// Of matrix products: f32, bf16, or on a GPU tf32
@@ -63,15 +65,18 @@ impl Machine {
             "--threads: expected 1 to {MAX_THREADS}, found {threads}"
         );
         rayon::ThreadPoolBuilder::new().num_threads(threads).use_current_thread().build_global()?;
-        let device: Device = match self.device.as_str() {
-            kind @ ("cuda" | "auto") => format!("{kind}:{}", cluster.local_rank()).parse()?,
-            name => name.parse()?,
-        };
-        let device = device.with_precision(self.precision)?;
-        if let Some(reason) = device.fallback_reason().filter(|_| cluster.rank() == 0) {
-            crate::progress::say(format_args!(
-                "Using the CPU in {} ({reason}).",
-                device.precision()
+        let device = cluster.device(&self.device)?.with_precision(self.precision)?;
+        if let Some(reason) = device.fallback_reason() {
+            let who = match cluster.size() {
+                1 => "Using".into(),
+                _ => format!("Rank {} is using", cluster.rank()),
+            };
+            say(format_args!("{who} the CPU in {} ({reason}).", device.precision()));
+        } else if device.precision() != self.precision {
+            say(format_args!(
+                "Using {}, since {device} lacks {}.",
+                device.precision(),
+                self.precision
             ));
         }
         Ok(device)

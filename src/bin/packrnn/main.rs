@@ -13,11 +13,12 @@ mod progress;
 mod signals;
 mod training;
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use packrnn::Device;
 use packrnn::train::Cluster;
 
 use flags::Machine;
@@ -27,19 +28,21 @@ use flags::Machine;
 #[command(version)]
 struct Program {
     #[command(subcommand)]
-    model: Model,
+    command: Command,
     #[command(flatten)]
     machine: Machine,
 }
 
 #[derive(Subcommand)]
-enum Model {
+enum Command {
     /// A language model
     #[command(subcommand)]
     Lm(Lm),
     /// A translator
     #[command(subcommand)]
     Nmt(Nmt),
+    /// List the GPUs, and the libraries that were found or are missing
+    Devices,
 }
 
 #[derive(Subcommand)]
@@ -62,19 +65,20 @@ enum Nmt {
     Score(nmt::Score),
 }
 
-fn run(Program { model, machine }: Program) -> Result<ExitCode> {
+fn run(Program { command, machine }: Program) -> Result<ExitCode> {
     packrnn::instruction_set()?;
-    let trains = matches!(model, Model::Lm(Lm::Train(_)) | Model::Nmt(Nmt::Train(_)));
+    let trains = matches!(command, Command::Lm(Lm::Train(_)) | Command::Nmt(Nmt::Train(_)));
     let cluster = if trains { Cluster::join()? } else { Cluster::single() };
-    let device = machine.start(&cluster)?;
+    let device = || machine.start(&cluster);
     let done = |()| ExitCode::SUCCESS;
-    let code = match model {
-        Model::Lm(Lm::Train(flags)) => flags.run(&cluster, &device),
-        Model::Lm(Lm::Eval(flags)) => flags.run(&device).map(done),
-        Model::Lm(Lm::Generate(flags)) => flags.run(&device).map(done),
-        Model::Nmt(Nmt::Train(flags)) => flags.run(&cluster, &device),
-        Model::Nmt(Nmt::Translate(flags)) => flags.run(&device).map(done),
-        Model::Nmt(Nmt::Score(flags)) => flags.run(&device).map(done),
+    let code = match command {
+        Command::Lm(Lm::Train(flags)) => flags.run(&cluster, &device()?),
+        Command::Lm(Lm::Eval(flags)) => flags.run(&device()?).map(done),
+        Command::Lm(Lm::Generate(flags)) => flags.run(&device()?).map(done),
+        Command::Nmt(Nmt::Train(flags)) => flags.run(&cluster, &device()?),
+        Command::Nmt(Nmt::Translate(flags)) => flags.run(&device()?).map(done),
+        Command::Nmt(Nmt::Score(flags)) => flags.run(&device()?).map(done),
+        Command::Devices => Ok(writeln!(std::io::stdout(), "{}", Device::survey()).map(done)?),
     }?;
     cluster.finish();
     Ok(code)

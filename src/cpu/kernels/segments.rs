@@ -6,7 +6,7 @@ use super::sums::exact_sum;
 use crate::cpu::memory::{Buffer, Mat, MatBuf, MatMut};
 use crate::cpu::threads::{CHUNK, Threads};
 use crate::indices::{NO_ROW, Segments};
-use crate::primitives::{Binary, Reduction};
+use crate::primitives::{Binary, Extreme, Reduction};
 
 /// The traffic for one segment's row of the result, on average.
 fn cost(segments: Segments, cols: usize) -> usize {
@@ -39,23 +39,14 @@ pub fn totals(out: &mut [f32], x: Mat, segments: Segments) {
     }
 }
 
-/// What [`extremes`] looks for.
-#[derive(Clone, Copy)]
-pub struct Extreme<'a> {
-    pub largest: bool,
-    /// What each place's row is multiplied by first.
-    pub factors: Option<&'a [f32]>,
-    /// The result of a segment with no rows.
-    pub empty: f32,
-}
-
-/// Each segment's largest or smallest value in each column. Returns the winners: for each element
-/// of `out`, the place of the row that it came from.
+/// Each segment's largest or smallest value in each column, after any `factors` on the places. Returns
+/// the winners: for each element of `out`, the place of the row that it came from.
 pub fn extremes(
     threads: Threads,
     out: &mut [f32],
     x: Mat,
     segments: Segments,
+    factors: Option<&[f32]>,
     extreme: Extreme,
 ) -> Vec<u32> {
     let mut winners = vec![0; out.len()];
@@ -71,7 +62,7 @@ pub fn extremes(
                 best.fill(extreme.empty);
                 continue;
             }
-            let factors = extreme.factors.map(|all| &all[places.clone()]);
+            let factors = factors.map(|all| &all[places.clone()]);
             let picked = Picked { source: x, rows: segments.members(segment), factors };
             extreme_rows(extreme.largest, best, &mut winner_bits, picked, places.start as u32);
             for (winner, bits) in winners.iter_mut().zip(winner_bits.iter()) {

@@ -13,10 +13,7 @@ const SHELVES: usize = 64;
 
 pub(super) static POOL: Pool = Pool::new();
 
-/// Returns idle work buffers to the allocator.
-///
-/// Buffers are kept for reuse, up to the most that were ever in use at once. Call this after an
-/// unusually large batch, or when training is over and the process lives on.
+/// Returns the idle buffers to the allocator.
 pub fn release_buffers() {
     POOL.release();
 }

@@ -155,6 +155,14 @@ impl<'a> Text<'a> {
     }
 }
 
+/// This rank's part of a batch.
+struct Packed {
+    examples: Examples,
+    /// Whether it starts from the state that the batch before left.
+    goes_on: bool,
+    rate_factor: f32,
+}
+
 struct LmTask<'a> {
     train: Text<'a>,
     valid: Option<Text<'a>>,
@@ -167,6 +175,7 @@ struct LmTask<'a> {
 impl Task for LmTask<'_> {
     type Model = LanguageModel;
     type Batch = Batch;
+    type Packed = Packed;
 
     fn settings(&self) -> Value {
         let valid = self.valid.as_ref().map(|valid| valid.corpus.fingerprint());
@@ -191,32 +200,33 @@ impl Task for LmTask<'_> {
         })
     }
 
-    fn forward(
-        &mut self,
-        tape: &Tape,
-        model: &LanguageModel,
-        batch: &Batch,
-        cluster: &Cluster,
-    ) -> Result<Pass> {
-        let (Examples { inputs, targets }, state, rate_factor) = match batch {
-            Batch::Window { steps, rate_factor } => (
-                self.train.pack(self.streams.clone(), steps.clone())?,
-                self.state.take().filter(|_| steps.start > 0),
-                *rate_factor,
-            ),
+    fn pack(&self, batch: &Batch, cluster: &Cluster) -> Result<Packed> {
+        Ok(match batch {
+            Batch::Window { steps, rate_factor } => Packed {
+                examples: self.train.pack(self.streams.clone(), steps.clone())?,
+                goes_on: steps.start > 0,
+                rate_factor: *rate_factor,
+            },
             Batch::Sentences(lines) => {
                 let own = cluster.share(
                     &lines.iter().map(|&line| self.train.spans[line].len() - 1).collect::<Vec<_>>(),
                 );
-                (self.train.pack(own.iter().map(|&index| lines[index]), 0..usize::MAX)?, None, 1.0)
+                let examples =
+                    self.train.pack(own.iter().map(|&index| lines[index]), 0..usize::MAX)?;
+                Packed { examples, goes_on: false, rate_factor: 1.0 }
             }
-        };
+        })
+    }
+
+    fn forward(&mut self, tape: &Tape, model: &LanguageModel, batch: Packed) -> Result<Pass> {
+        let Packed { examples: Examples { inputs, targets }, goes_on, rate_factor } = batch;
+        let state = self.state.take().filter(|_| goes_on);
         let encoded = model.encode(tape, &inputs, state.as_ref())?;
-        self.state = matches!(batch, Batch::Window { .. }).then(|| encoded.state().detach());
+        self.state = (self.train.context == Context::Stream).then(|| encoded.state().detach());
         let dropped = model.drop_out(tape, encoded.output(), model.config.output_dropout)?;
         let mut objective =
             tape.linear_cross_entropy(model.output_layer(), &dropped, &targets, Loss::Sum)?;
-        let (loss, width) = (objective.item()?, model.config.output_size() as f32);
+        let (loss, width) = (objective.clone(), model.config.output_size() as f32);
         // Each penalty is a mean, so it counts once for each token of the summed loss.
         let penalty = |squares: Var, weight: f32| tape.mul(&squares, &(weight / width));
         if self.recipe.activation_penalty > 0.0 {

@@ -215,7 +215,8 @@ impl Translator {
     pub(super) fn encode(&self, tape: &Tape, sources: &Sentences) -> Result<Decoding> {
         let embedded = self.embed(tape, &self.source, sources)?;
         let encoded = tape.rnn(&self.encoder, &embedded, None)?;
-        let feed = Tensor::zeros(&[sources.lengths().len(), self.config.hidden_size])?.into();
+        // The first feed is zeros, in the shape and on the device of the decoder's output.
+        let feed = self.decoder.zero_state(sources.lengths().len())?.hidden()[0].clone().into();
         Ok(Decoding {
             memory: tape.memory(&self.attention, encoded.output())?,
             state: encoded.state().clone(),

@@ -186,6 +186,7 @@ struct NmtTask<'a> {
 impl Task for NmtTask<'_> {
     type Model = Translator;
     type Batch = Vec<usize>;
+    type Packed = (Sentences, Sentences);
 
     fn settings(&self) -> Value {
         let valid = self.valid.as_ref().map(Pairs::fingerprint);
@@ -197,17 +198,14 @@ impl Task for NmtTask<'_> {
         self.recipe.batching.shuffled(&self.train.lengths(), rng)
     }
 
-    fn forward(
-        &mut self,
-        tape: &Tape,
-        model: &Translator,
-        batch: &Vec<usize>,
-        cluster: &Cluster,
-    ) -> Result<Pass> {
+    fn pack(&self, batch: &Vec<usize>, cluster: &Cluster) -> Result<Self::Packed> {
         let own =
             cluster.share(&batch.iter().map(|&pair| self.train.length(pair)).collect::<Vec<_>>());
-        let (sources, targets) =
-            self.train.pack(&own.iter().map(|&index| batch[index]).collect::<Vec<_>>())?;
+        self.train.pack(&own.iter().map(|&index| batch[index]).collect::<Vec<_>>())
+    }
+
+    fn forward(&mut self, tape: &Tape, model: &Translator, batch: Self::Packed) -> Result<Pass> {
+        let (sources, targets) = batch;
         let objective = model.loss(
             tape,
             &sources,
@@ -215,9 +213,9 @@ impl Task for NmtTask<'_> {
             CrossEntropy::new(Loss::Sum).label_smoothing(self.recipe.label_smoothing),
         )?;
         Ok(Pass {
-            loss: objective.item()?,
+            loss: objective.clone(),
             objective,
-            tokens: targets.tokens() - own.len(),
+            tokens: targets.tokens() - targets.lengths().len(),
             rate_factor: 1.0,
         })
     }

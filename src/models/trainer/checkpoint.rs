@@ -11,6 +11,9 @@ use crate::train::schema::{
 use crate::train::{WeightAverage, folder};
 use crate::{Error, Module, Result, Tape, Weights};
 
+/// The settings that only say when to stop, and the precision, which another device may lack.
+const MAY_CHANGE: [&str; 4] = ["epochs", "steps", "patience", "precision"];
+
 impl<T: Task> Trainer<'_, '_, T> {
     /// Saves a folder whose model has the weights `published`.
     pub(super) fn save(&mut self, published: Weights) -> Result<()> {
@@ -80,6 +83,10 @@ impl<T: Task> Trainer<'_, '_, T> {
                 changes.join("; "),
             ));
         }
+        let (was, is) = (&state.settings["precision"], &self.settings["precision"]);
+        if was != is {
+            self.run.note(format!("Going on in the precision {is}, after {was}."));
+        }
         let at = &state.position;
         let counts = [at.step, at.batch, at.tokens, at.in_epoch.tokens, at.unlogged.tokens];
         if counts.iter().any(|&count| count > usize::MAX / 2) || at.log_bytes > u64::MAX / 2 {
@@ -99,14 +106,11 @@ impl<T: Task> Trainer<'_, '_, T> {
     }
 }
 
-/// Names each saved setting that differs now, with both values. The settings that only say when
-/// to stop may differ.
+/// Names each saved setting that differs now, with both values.
 fn list_changes(name: &str, saved: &Value, now: &Value, changes: &mut Vec<String>) {
     match (saved, now) {
         (Value::Object(old), Value::Object(_)) => {
-            let fixed =
-                old.keys().filter(|key| !["epochs", "steps", "patience"].contains(&key.as_str()));
-            for key in fixed {
+            for key in old.keys().filter(|key| !MAY_CHANGE.contains(&key.as_str())) {
                 list_changes(key, &saved[key], &now[key], changes);
             }
         }

@@ -40,6 +40,9 @@ pub(in crate::models) fn train<T: Task>(
     let agreed = run.cluster.gather::<Value>(&settings)?.iter().all(|other| *other == settings);
     ensure(agreed, "ranks", "the same data and settings on each", "a difference")?;
     run.cluster.broadcast_weights(model)?;
+    if let Some(exchange) = run.cluster.describe_exchange(model)? {
+        run.note(exchange);
+    }
     let average = WeightAverage::new();
     let best = Weights::default();
     let at = Position::default();
@@ -88,11 +91,12 @@ impl<T: Task> Trainer<'_, '_, T> {
             if epoch.averages && self.average.count() == 0 {
                 self.run.note("Averaging the weights from here on.".into());
             }
-            while let Some(batch) = batches.get(self.at.batch) {
+            let mut packed = None;
+            while self.at.batch < batches.len() {
                 if self.at.step >= last_step {
                     return Ok(false);
                 }
-                match self.step(batch, &epoch)? {
+                match self.step(&batches[self.at.batch..], &mut packed, &epoch)? {
                     Wishes { stop: true, .. } => return Ok(true),
                     Wishes { save: true, .. } => self.save_sound(self.result()?)?,
                     _ => {}

@@ -27,15 +27,28 @@ pub(super) struct Wishes {
 }
 
 impl<T: Task> Trainer<'_, '_, T> {
-    pub(super) fn step(&mut self, batch: &T::Batch, epoch: &Epoch) -> Result<Wishes> {
+    /// Trains on the first of `batches`. `packed` is that batch if the step before has packed it, and
+    /// gets the next one.
+    pub(super) fn step(
+        &mut self,
+        batches: &[T::Batch],
+        packed: &mut Option<T::Packed>,
+        epoch: &Epoch,
+    ) -> Result<Wishes> {
         let (recipe, cluster) = (self.recipe, self.run.cluster);
         let (started, step) = (Instant::now(), self.at.step);
+        let batch = match packed.take() {
+            Some(batch) => batch,
+            None => self.task.pack(&batches[0], cluster)?,
+        };
         let tape = Tape::training(&mut generator(recipe.seed, &[1, step, cluster.rank()]));
-        let pass = self.task.forward(&tape, self.model, batch, cluster)?;
+        let pass = self.task.forward(&tape, self.model, batch)?;
         let mut gradients = tape.backward(&pass.objective)?;
+        // Nothing so far has waited for a GPU, so it is at work while the next batch is packed.
+        *packed = batches.get(1).map(|next| self.task.pack(next, cluster)).transpose()?;
         let tokens = cluster.average_gradients(self.model, &mut gradients, pass.tokens)?;
         let norm = gradients.clip_norm(recipe.clip_norm.unwrap_or(f32::INFINITY))?;
-        let (loss, wishes) = self.confer(pass.loss)?;
+        let (loss, wishes) = self.confer(pass.loss.item()?)?;
         check_finite(loss.is_finite(), step + 1, "the loss")?;
         check_finite(norm.is_finite(), step + 1, "the gradient")?;
 

@@ -10,8 +10,8 @@ use crate::{Result, Rng, Tape, Var, Weights};
 pub(in crate::models) struct Pass {
     /// What is minimised, summed over the tokens.
     pub objective: Var,
-    /// The same without penalties.
-    pub loss: f32,
+    /// The same without penalties. Reading it makes the host wait for a GPU.
+    pub loss: Var,
     pub tokens: usize,
     /// A factor on this step's learning rate, the same on every rank.
     pub rate_factor: f32,
@@ -25,7 +25,9 @@ pub(in crate::models) struct Validation {
 /// What the loop needs to know of a model and its data.
 pub(in crate::models) trait Task {
     type Model: Stored + Clone;
+    /// A batch as it is planned, and this rank's part of it with the ids packed.
     type Batch;
+    type Packed;
 
     /// Whatever must not change when a run is resumed, by name.
     fn settings(&self) -> Value;
@@ -33,13 +35,9 @@ pub(in crate::models) trait Task {
     /// One epoch's batches.
     fn plan(&self, rng: &mut Rng) -> Result<Vec<Self::Batch>>;
 
-    fn forward(
-        &mut self,
-        tape: &Tape,
-        model: &Self::Model,
-        batch: &Self::Batch,
-        cluster: &Cluster,
-    ) -> Result<Pass>;
+    fn pack(&self, batch: &Self::Batch, cluster: &Cluster) -> Result<Self::Packed>;
+
+    fn forward(&mut self, tape: &Tape, model: &Self::Model, batch: Self::Packed) -> Result<Pass>;
 
     /// A measure of models, if there is a validation text.
     fn validator(&self) -> Option<impl Fn(&Self::Model) -> Result<Validation>>;

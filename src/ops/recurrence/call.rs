@@ -3,16 +3,15 @@
 use crate::Tensor;
 use crate::cell::Cell;
 use crate::indices::Indices;
-use crate::layer_shape::{LayerDropout, LayerShape, Masks, PerParameter, StateParts};
+use crate::layer_shape::{LayerShape, Masks, PerParameter, StateParts};
 use crate::ops::Weight;
 
 /// One layer's state or its gradient: `[B, D·P]` and `[B, D·H]`. `None` stands for zeros, or for a
 /// part that the cell lacks.
 pub type LayerState = StateParts<Option<Tensor>>;
 
-/// The layers that one call runs. The CPU takes one, and cuDNN any number of one width.
+/// The layers that one call runs. cuDNN takes any number of one width, and our own kernels one.
 pub struct Call {
-    #[cfg_attr(not(feature = "cuda-unpinned"), expect(dead_code, reason = "it is for cuDNN"))]
     pub cell: Cell,
     /// The sizes of the first layer.
     pub shape: LayerShape,
@@ -24,9 +23,6 @@ pub struct Call {
     pub masks: Masks<Tensor>,
     /// Whether to give the cell state of every token.
     pub keep_cells: bool,
-    /// Dropout between the layers, if there are several.
-    #[cfg_attr(not(feature = "cuda-unpinned"), expect(dead_code, reason = "it is for cuDNN"))]
-    pub dropout: Option<LayerDropout>,
 }
 
 /// The tables of a pack.

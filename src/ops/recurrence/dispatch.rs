@@ -1,10 +1,10 @@
-//! A pass, handed to the backend that its placement names.
+//! A pass, handed to its backend.
 
 use super::call::{Call, InputGradients, LayerState, OutputGradients, Outputs};
 use super::on_cpu::{self, CpuRecord};
-#[cfg(feature = "cuda-unpinned")]
+use super::on_cudnn::{self, CudnnRecord};
 use super::on_gpu::{self, GpuRecord};
-use crate::device::Placement;
+use crate::device::Backend;
 use crate::layer_shape::PerParameter;
 use crate::ops::GradientSum;
 use crate::{Result, Tensor};
@@ -12,27 +12,31 @@ use crate::{Result, Tensor};
 /// What a training pass keeps for the backward pass.
 pub enum Record {
     Cpu(Box<CpuRecord>),
-    #[cfg(feature = "cuda-unpinned")]
     Gpu(Box<GpuRecord>),
+    Cudnn(Box<CudnnRecord>),
 }
 
 /// Runs the layers on `input`, from each one's `initial` state. With `save` there is a record.
 pub fn forward(
-    placement: &Placement,
+    backend: Backend,
     call: Call,
     input: Tensor,
     initial: &[LayerState],
     save: bool,
 ) -> Result<(Outputs, Option<Record>)> {
-    match placement {
-        Placement::Cpu => {
+    match backend {
+        Backend::Cpu => {
             let (outputs, record) = on_cpu::forward(call, input, &initial[0], save)?;
             Ok((outputs, record.map(Box::new).map(Record::Cpu)))
         }
-        #[cfg(feature = "cuda-unpinned")]
-        Placement::Gpu(gpu, precision) => {
-            let (outputs, record) = on_gpu::forward(gpu, *precision, call, &input, initial, save)?;
+        Backend::GpuSteps(gpu, precision) => {
+            let (outputs, record) =
+                on_gpu::forward(gpu, precision, call, &input, &initial[0], save)?;
             Ok((outputs, record.map(Box::new).map(Record::Gpu)))
+        }
+        Backend::Cudnn { gpu, precision, .. } => {
+            let (outputs, record) = on_cudnn::forward(gpu, precision, call, &input, initial, save)?;
+            Ok((outputs, record.map(Box::new).map(Record::Cudnn)))
         }
     }
 }
@@ -47,8 +51,8 @@ impl Record {
     ) -> Result<InputGradients> {
         match self {
             Self::Cpu(record) => record.backward(d, wants_input, sums),
-            #[cfg(feature = "cuda-unpinned")]
-            Self::Gpu(record) => record.backward(d, sums),
+            Self::Gpu(record) => record.backward(d, wants_input, sums),
+            Self::Cudnn(record) => record.backward(d, sums),
         }
     }
 }

@@ -6,7 +6,7 @@
 mod call;
 mod dispatch;
 mod on_cpu;
-#[cfg(feature = "cuda-unpinned")]
+mod on_cudnn;
 mod on_gpu;
 mod stream;
 

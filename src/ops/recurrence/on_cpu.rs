@@ -8,6 +8,7 @@ use crate::cpu::recurrence::{
     self as cpu, Backward, Direction, Forward, History, Steps, Term, Workspace,
 };
 use crate::cpu::threads::Threads;
+use crate::device::HOST;
 use crate::error::check_size;
 use crate::layer_shape::{PerParameter, StateParts};
 use crate::ops::{GradientSum, Weight, gather};
@@ -34,9 +35,9 @@ pub fn forward(
     check_size("rnn: activations", &[rows, call.shape.cell.gates, call.shape.units])?;
     let mut state = call.sorted(initial)?;
     let initial_hidden = save.then(|| state.hidden.clone());
-    let mut output = Tensor::unfilled(&[tokens, count * call.shape.outputs])?;
+    let mut output = Tensor::unfilled(HOST, &[tokens, count * call.shape.outputs])?;
     let cells_shape = [tokens, count * call.shape.units];
-    let mut cells = call.keep_cells.then(|| Tensor::unfilled(&cells_shape)).transpose()?;
+    let mut cells = call.keep_cells.then(|| Tensor::unfilled(HOST, &cells_shape)).transpose()?;
 
     let all_cells = cells.as_mut().map(|cells| cells.matrix_mut(1)).transpose()?;
     let mut own_cells = all_cells.into_iter().flat_map(|all| all.split_cols(count));
@@ -139,7 +140,7 @@ impl Call {
     fn sorted(&self, state: &LayerState) -> Result<StateParts<Tensor>> {
         let order = &self.order.sorted;
         state.as_ref().zip(self.shape.state_widths()).try_map(|(part, width)| match part {
-            Some(part) => gather(part, order, 0.0),
+            Some(part) => gather(&part.moved_to(HOST)?, order, 0.0),
             None => Tensor::zeros(&[order.len(), self.directions * width]),
         })
     }
@@ -153,7 +154,7 @@ impl Call {
     /// All the threads work on one direction's term and then on the other's, since both go to the
     /// same elements.
     fn input_gradient(&self, shape: &[usize], slots: Vec<MatBuf>) -> Result<Tensor> {
-        let mut d_input = Tensor::unfilled(shape)?;
+        let mut d_input = Tensor::unfilled(HOST, shape)?;
         for (index, slots) in slots.into_iter().enumerate() {
             let direction = self.direction(index, Threads::all())?;
             let start = if index == 0 { Start::Zero } else { Start::Output };

@@ -1,203 +1,152 @@
-//! Layers of one width on cuDNN, as one call. Results stay on the GPU until they are read.
-
-use std::ops::Range;
-use std::sync::Arc;
+//! One layer on our own GPU kernels. The directions run one after the other.
 
 use super::call::{Call, InputGradients, LayerState, OutputGradients, Outputs};
-use crate::cell::BIAS_IH;
-use crate::cudnn::{
-    Array, Gpu, HostParameter, Network, NetworkCache, Pass, PassGradients, PassOutputs, Shape,
-    States, Trace,
-};
-use crate::indices::Indices;
+use crate::cuda::recurrence::{self as cuda, Backward, Direction, Forward, Handover, Saved};
+use crate::cuda::{Gpu, Matrix, Start};
 use crate::layer_shape::{PerParameter, StateParts};
-use crate::ops::{GradientSum, Weight};
-use crate::storage::{OnGpu, Piece, Storage};
+use crate::ops::{GradientSum, filled, gather};
 use crate::{Precision, Result, Tensor};
 
-pub struct GpuRecord {
-    trace: Trace,
-    layout: StateLayout,
-    tokens: usize,
+struct Layer {
+    gpu: &'static Gpu,
+    precision: Precision,
+    call: Call,
 }
 
-/// The batch must have tokens.
+pub struct GpuRecord {
+    layer: Layer,
+    input: Matrix,
+    /// What each direction's forward pass saved.
+    saved: Vec<Saved>,
+}
+
 pub fn forward(
-    gpu: &Arc<Gpu>,
+    gpu: &'static Gpu,
     precision: Precision,
     call: Call,
     input: &Tensor,
-    initial: &[LayerState],
+    initial: &LayerState,
     save: bool,
 ) -> Result<(Outputs, Option<GpuRecord>)> {
-    let shape = Shape {
-        cell: call.cell,
-        inputs: call.shape.inputs,
-        units: call.shape.units,
-        outputs: call.shape.outputs,
-        layers: initial.len(),
-        directions: call.directions,
-        bias: call.weights[0].get(BIAS_IH).is_some(),
-        precision,
-    };
-    let lengths = falling_lengths(&call.order.step_offsets);
-    let layout =
-        StateLayout { gpu: gpu.clone(), shape, sorted: call.order.sorted, live: lengths.len() };
-    let pass = Pass {
-        network: network(gpu, shape, &call.weights)?,
-        lengths,
-        x: input.array_on(gpu, shape.element())?,
-        initial: layout.upload(initial)?,
-        dropout: call.dropout,
-    };
-    let PassOutputs { y, last, trace } = pass.forward(save)?;
-    let tokens = input.shape()[0];
-    let outputs = Outputs {
-        output: Tensor::on_gpu(y, &[tokens, shape.directions * shape.outputs]),
-        cells: None,
-        states: layout.unstack(last, initial)?,
-    };
-    Ok((outputs, trace.map(|trace| GpuRecord { trace, layout, tokens })))
+    let (layer, input) = (Layer { gpu, precision, call }, input.matrix_on(gpu, 1)?);
+    let Call { shape, directions, keep_cells, .. } = layer.call;
+    let for_each_token = |width| Tensor::unfilled(Some(gpu), &[input.rows, directions * width]);
+    let output = for_each_token(shape.outputs)?;
+    let cells = keep_cells.then(|| for_each_token(shape.units)).transpose()?;
+    let state = layer.sorted(initial)?;
+
+    let mut saved = Vec::new();
+    for index in 0..directions {
+        let pass = Forward {
+            input: input.clone(),
+            output: layer.columns_of(index, &output)?,
+            cells: cells.as_ref().map(|cells| layer.columns_of(index, cells)).transpose()?,
+            state: layer.handover(index, &state)?,
+        };
+        saved.push(cuda::forward(&layer.direction(index)?, &pass, save)?);
+    }
+    let outputs = Outputs { output, cells, states: vec![layer.unsorted(state)?] };
+    Ok((outputs, save.then_some(GpuRecord { layer, input, saved })))
 }
 
 impl GpuRecord {
     pub fn backward(
         self,
         d: OutputGradients,
+        wants_input: bool,
         sums: &mut [PerParameter<GradientSum>],
     ) -> Result<InputGradients> {
-        let Self { trace, layout, tokens } = self;
-        let (network, shape) = (trace.network().clone(), layout.shape);
-        let d_y = d.output.map(|d| d.array_on(&layout.gpu, shape.element())).transpose()?;
-        let PassGradients { d_x, d_initial, d_weights } =
-            trace.backward(d_y, &layout.upload(d.states)?)?;
-
-        let d_weights = Arc::new(OnGpu::whole(Arc::new(d_weights)));
-        let sums = sums.iter_mut().flat_map(PerParameter::iter_mut);
-        for ((_, sum), gates) in sums.zip(&network.places) {
-            let piece = |(gate, from): (usize, &Range<usize>)| Piece {
-                from: from.clone(),
-                to: gate * from.len(),
+        let Self { layer, input, saved } = self;
+        let d_state = layer.sorted(&d.states[0])?;
+        let d_input =
+            wants_input.then(|| Tensor::unfilled(Some(layer.gpu), &[input.rows, input.cols]));
+        let d_input = d_input.transpose()?;
+        for (index, (saved, sums)) in saved.iter().zip(sums).enumerate() {
+            let (direction, own) = (layer.direction(index)?, |all| layer.columns_of(index, all));
+            let pass = Backward {
+                d_output: d.output.map(own).transpose()?,
+                d_cells: d.cells.map(own).transpose()?,
+                d_state: layer.handover(index, &d_state)?,
             };
-            let pieces = gates.iter().enumerate().map(piece).collect();
-            sum.add(rearranged(&d_weights, pieces, None, sum.shape()))?;
-        }
-        Ok(InputGradients {
-            input: Some(Tensor::on_gpu(d_x, &[tokens, shape.inputs])),
-            states: layout.unstack(d_initial, d.states)?,
-        })
-    }
-}
-
-/// The lengths of the sequences that are not empty.
-fn falling_lengths(step_offsets: &[usize]) -> Vec<usize> {
-    let mut lengths = Vec::new();
-    for (step, ends) in step_offsets.windows(2).enumerate().rev() {
-        lengths.resize(ends[1] - ends[0], step + 1);
-    }
-    lengths
-}
-
-/// The weights on the GPU, uploaded again only if one has changed.
-fn network(gpu: &Arc<Gpu>, shape: Shape, weights: &[PerParameter<Weight>]) -> Result<Arc<Network>> {
-    let mut parts = Vec::new();
-    let mut caches = Vec::new();
-    for (direction, own) in weights.iter().enumerate() {
-        for (parameter, weight) in own.iter() {
-            parts.push(HostParameter { direction, parameter, values: weight.value().values()? });
-            caches.push(weight.cudnn_cache());
-        }
-    }
-    NetworkCache::network(&caches, gpu, shape, &parts)
-}
-
-fn rearranged(
-    source: &Arc<OnGpu>,
-    pieces: Vec<Piece>,
-    rest: Option<Vec<f32>>,
-    shape: &[usize],
-) -> Tensor {
-    let floats = OnGpu::rearranged(source.clone(), pieces, rest, shape.iter().product());
-    Tensor::stored(Storage::Gpu(floats), shape)
-}
-
-/// How states lie in cuDNN's arrays: `[L·D, live, width]`, by falling length and without the empty
-/// sequences.
-struct StateLayout {
-    gpu: Arc<Gpu>,
-    shape: Shape,
-    sorted: Indices,
-    /// How many sequences are not empty.
-    live: usize,
-}
-
-impl StateLayout {
-    fn widths(&self) -> StateParts<usize> {
-        StateParts { hidden: self.shape.outputs, cell: self.shape.units }
-    }
-
-    /// Where each of cuDNN's rows for one layer starts in that layer's `[B, D·width]` state.
-    fn row_starts(&self, width: usize) -> impl Iterator<Item = usize> {
-        let (directions, live) = (self.shape.directions, &self.sorted[..self.live]);
-        (0..directions).flat_map(move |direction| {
-            live.iter().map(move |sequence| (sequence * directions + direction) * width)
-        })
-    }
-
-    fn upload(&self, states: &[LayerState]) -> Result<States> {
-        by_part(states).zip(self.widths()).try_map(|(layers, width)| {
-            if layers.iter().all(Option::is_none) {
-                return Ok(None);
-            }
-            let mut stacked = Vec::new();
-            for layer in layers {
-                let values = layer.map(Tensor::values).transpose()?;
-                for start in self.row_starts(width) {
-                    match values {
-                        Some(values) => stacked.extend_from_slice(&values[start..start + width]),
-                        None => stacked.resize(stacked.len() + width, 0.0),
-                    }
+            cuda::backward(&direction, saved, &pass)?;
+            for term in cuda::terms(&direction, saved, &input) {
+                let (weight, bias) = sums.with_bias(term.weight, term.bias);
+                weight.add_on_gpu(term.first_row, &term.d, Some(&term.x))?;
+                if let Some(bias) = bias {
+                    bias.add_on_gpu(term.first_row, &term.d, None)?;
                 }
             }
-            Ok(Some(Arc::new(Array::upload(&self.gpu, &stacked, self.shape.element())?)))
-        })
-    }
-
-    /// Each layer's state. Empty sequences keep their rows of `before`.
-    fn unstack(&self, arrays: States, before: &[LayerState]) -> Result<Vec<LayerState>> {
-        let arrays = arrays.map(|array| array.map(OnGpu::whole).map(Arc::new));
-        let mut states = Vec::new();
-        for (layer, before) in before.iter().enumerate() {
-            let parts = arrays.as_ref().zip(before.as_ref()).zip(self.widths());
-            states.push(parts.try_map(|((array, before), width)| {
-                let unstack = |array| self.unstack_part(array, layer, width, before.as_ref());
-                array.as_ref().map(unstack).transpose()
-            })?);
+            if let Some(d_input) = &d_input {
+                let start = if index == 0 { Start::Zero } else { Start::Output };
+                cuda::add_input_gradient(
+                    &direction,
+                    saved,
+                    &d_input.matrix_on(layer.gpu, 1)?,
+                    start,
+                )?;
+            }
         }
-        Ok(states)
-    }
-
-    fn unstack_part(
-        &self,
-        stacked: &Arc<OnGpu>,
-        layer: usize,
-        width: usize,
-        before: Option<&Tensor>,
-    ) -> Result<Tensor> {
-        let (batch, directions) = (self.sorted.len(), self.shape.directions);
-        let first_row = layer * directions * self.live;
-        let piece = |(row, to): (usize, usize)| Piece { from: row * width..(row + 1) * width, to };
-        let pieces = (first_row..).zip(self.row_starts(width)).map(piece).collect();
-        // It has been read for the upload, so a copy costs no transfer and holds no GPU memory.
-        let rest = before.filter(|_| self.live < batch).map(Tensor::values).transpose()?;
-        Ok(rearranged(stacked, pieces, rest.map(<[f32]>::to_vec), &[batch, directions * width]))
+        Ok(InputGradients { input: d_input, states: vec![layer.unsorted(d_state)?] })
     }
 }
 
-/// For each part of the state, that of every layer.
-fn by_part(states: &[LayerState]) -> StateParts<Vec<Option<&Tensor>>> {
-    StateParts {
-        hidden: states.iter().map(|state| state.hidden.as_ref()).collect(),
-        cell: states.iter().map(|state| state.cell.as_ref()).collect(),
+/// One part of a state or of its gradient, by falling length. See [`Handover`].
+struct SortedPart {
+    from: Tensor,
+    to: Tensor,
+}
+
+impl Layer {
+    fn direction(&self, index: usize) -> Result<Direction<'_>> {
+        Ok(Direction {
+            shape: self.call.shape,
+            step_offsets: &self.call.order.step_offsets,
+            reverse: index == 1,
+            parameters: self.call.weights[index].try_map(|weight| weight.on_gpu(self.gpu))?,
+            masks: self.call.masks.try_map(|mask| self.columns_of(index, mask))?,
+            precision: self.precision,
+        })
+    }
+
+    /// One direction's columns of a matrix that has the directions side by side.
+    fn columns_of(&self, direction: usize, matrix: &Tensor) -> Result<Matrix> {
+        Ok(matrix.matrix_on(self.gpu, 1)?.col_part(direction, self.call.directions))
+    }
+
+    fn is_sorted(&self) -> bool {
+        self.call.order.sorted.is_sorted()
+    }
+
+    /// A decoder's single steps, whose sequences are all in every step, so copy nothing.
+    fn sorted(&self, state: &LayerState) -> Result<StateParts<SortedPart>> {
+        let (location, order) = (Some(self.gpu), &self.call.order);
+        let (batch, steps) = (order.sorted.len(), order.step_offsets.len() - 1);
+        let is_full = steps > 0 && order.step_offsets[steps] == steps * batch;
+        state.as_ref().zip(self.call.shape.state_widths()).try_map(|(part, width)| {
+            let shape = [batch, self.call.directions * width];
+            let own = match part.as_ref().map(|part| part.moved_to(location)).transpose()? {
+                Some(from) if is_full && self.is_sorted() => {
+                    return Ok(SortedPart { from, to: Tensor::unfilled(location, &shape)? });
+                }
+                Some(part) => gather(&part, &order.sorted, 0.0)?,
+                None => filled(location, &shape, 0.0)?,
+            };
+            Ok(SortedPart { from: own.clone(), to: own })
+        })
+    }
+
+    fn handover(&self, direction: usize, state: &StateParts<SortedPart>) -> Result<Handover> {
+        Ok(Handover {
+            from: state.as_ref().try_map(|part| self.columns_of(direction, &part.from))?,
+            to: state.as_ref().try_map(|part| self.columns_of(direction, &part.to))?,
+        })
+    }
+
+    fn unsorted(&self, state: StateParts<SortedPart>) -> Result<LayerState> {
+        state.try_map(|SortedPart { to, .. }| match to.shape()[1] {
+            0 => Ok(None),
+            _ if self.is_sorted() => Ok(Some(to)),
+            _ => gather(&to, &self.call.order.unsorted, 0.0).map(Some),
+        })
     }
 }

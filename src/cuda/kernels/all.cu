@@ -1,0 +1,22 @@
+// The kernels are one module. `python .ci/kernels.py --write` compiles it to all.ptx.
+
+#include "common.cuh"
+
+#include "attention.cu"
+#include "broadcast.cu"
+#include "copy.cu"
+#include "dropout.cu"
+#include "elementwise.cu"
+#include "norms.cu"
+#include "rows.cu"
+#include "segments.cu"
+#include "softmax.cu"
+#include "sums.cu"
+#include "top_k.cu"
+#include "update.cu"
+
+// These use softmax.cu and each other.
+#include "cross_entropy.cu"
+#include "phase.cuh"
+#include "cells.cuh"
+#include "recurrence.cu"

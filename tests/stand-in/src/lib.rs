@@ -1,0 +1,18 @@
+//! Stands in for the CUDA driver, cuBLAS, NCCL and the parts of cuDNN that need a GPU. It is loaded
+//! under each one's real file name.
+//!
+//! Arguments are checked when a call is made. The work itself is put off until the host waits for the
+//! stream, so a missing wait or an early free gives a wrong result or a fault.
+//!
+//! It shows two GPUs, or those in `CUDA_VISIBLE_DEVICES`. With `STAND_IN_ORDER=reversed`, blocks and
+//! threads run from the last to the first.
+//!
+//! Every pointer to a GPU's memory or to a handle is a `usize` here, which Linux passes alike.
+#![allow(non_snake_case, clippy::missing_safety_doc, clippy::too_many_arguments)]
+
+mod blas;
+mod cudnn;
+mod driver;
+mod kernels;
+mod machine;
+mod nccl;

@@ -1,0 +1,163 @@
+//! Both models, trained and used.
+
+use std::path::Path;
+
+use packrnn::autograd::Score;
+use packrnn::models::{
+    Context, Event, LanguageModel, LmConfig, LmRecipe, NmtConfig, NmtRecipe, Recipe, Run, Sampling,
+    Start, Summary, TranslateOptions, Translator,
+};
+use packrnn::text::ParallelCorpus;
+use packrnn::{Cell, Device, Module, Precision, Result, Rng, Weights};
+
+use super::support::*;
+use crate::checkpoints::assert_same_run;
+use crate::models::{lines, small, small_translator, vocabulary};
+use crate::support::*;
+
+/// One of the models, and how it is trained.
+#[derive(Clone, Debug)]
+pub enum Job {
+    Lm(LmConfig, LmRecipe),
+    Nmt(NmtConfig, NmtRecipe),
+}
+
+impl Job {
+    pub fn lm(preset: &str) -> Self {
+        let (config, mut recipe) = small(preset);
+        recipe.optimization.rate = 2.0;
+        Self::Lm(config, recipe)
+    }
+
+    pub fn translator() -> Self {
+        let (mut config, recipe) = small_translator();
+        (config.dropout, config.word_dropout) = (0.2, 0.1);
+        Self::Nmt(config, recipe)
+    }
+
+    /// Between them they take every path of both models.
+    fn all() -> Vec<Self> {
+        let (Self::Lm(mut regularised, recipe), Self::Nmt(mut deep, nmt_recipe)) =
+            (Self::lm("tied-small"), Self::translator())
+        else {
+            unreachable!()
+        };
+        (regularised.zoneout, regularised.state_dropout) = (0.1, 0.2);
+        regularised.context = Context::Sentences;
+        (deep.cell, deep.num_layers, deep.attention) = (Cell::Gru, 2, Score::Additive);
+        let presets = ["zaremba-small", "tied-small", "awd-lstm"].map(Self::lm);
+        let others =
+            [Self::Lm(regularised, recipe), Self::translator(), Self::Nmt(deep, nmt_recipe)];
+        [presets, others].concat()
+    }
+
+    /// Trains from the same start every time, with validation, and returns the weights.
+    pub fn train(&self, device: &Device, steps: usize, run: Run) -> Result<(Summary, Weights)> {
+        let limit = |recipe: &mut Recipe| (recipe.epochs, recipe.steps) = (steps, Some(steps));
+        let rng = &mut Rng::new(1);
+        match self.clone() {
+            Self::Lm(config, mut recipe) => {
+                limit(&mut recipe.optimization);
+                let mut model = moved(&LanguageModel::new(config, &vocabulary(), rng)?, device);
+                let summary = model.train(&lines(40, 1), Some(&lines(6, 2)), &recipe, run)?;
+                Ok((summary, model.weights()))
+            }
+            Self::Nmt(config, mut recipe) => {
+                limit(&mut recipe.optimization);
+                let pairs = |count| ParallelCorpus::new(lines(count, 1), lines(count, 2));
+                let mut model =
+                    moved(&Translator::new(config, &vocabulary(), &vocabulary(), rng)?, device);
+                let summary = model.train(&pairs(48)?, Some(&pairs(3)?), &recipe, run)?;
+                Ok((summary, model.weights()))
+            }
+        }
+    }
+
+    /// The losses of 20 steps and of each validation, and then the weights.
+    fn twenty_steps(&self, device: &Device) -> Result<Vec<packrnn::Tensor>> {
+        let mut losses = Vec::new();
+        let run = Run::in_memory().observe(|event| {
+            if let Event::Step { loss, .. } | Event::Validation { loss, .. } = event {
+                losses.push(*loss as f32);
+            }
+        });
+        let (summary, weights) = self.train(device, 20, run)?;
+        assert_eq!(summary.steps, 20);
+        Ok([list(losses)].into_iter().chain(weights.iter().map(|(_, x)| x.clone())).collect())
+    }
+
+    fn resume(&self, device: &Device, steps: usize, folder: &Path) -> Result<Weights> {
+        Ok(self.train(device, steps, Run::open(folder, Start::Resume)?)?.1)
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn both_models_follow_the_cpu_for_twenty_steps() -> Outcome {
+    for job in Job::all() {
+        let (found, expected) = (job.twenty_steps(&gpu())?, job.twenty_steps(&Device::cpu())?);
+        assert_close(&job, &found[0], &expected[0]);
+        assert_alike(1e-3, &job, &found[1..], &expected[1..]);
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn tf32_and_bf16_stay_near_its_losses() -> Outcome {
+    for job in [Job::lm("awd-lstm"), Job::translator()] {
+        let expected = job.twenty_steps(&Device::cpu())?;
+        for (precision, tolerance) in [(Precision::Tf32, 1e-3), (Precision::Bf16, 1e-2)] {
+            let found = job.twenty_steps(&gpu().with_precision(precision)?)?;
+            assert_within(tolerance, (&job, precision), &found[0], &expected[0]);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_resumed_run_has_the_same_bits_and_a_checkpoint_moves_between_devices() -> Outcome {
+    for job in [Job::lm("tied-small"), Job::lm("awd-lstm"), Job::translator()] {
+        let folder = tempfile::tempdir()?;
+        let [whole, broken, moving] =
+            ["whole", "broken", "moving"].map(|name| folder.path().join(name));
+        let expected = job.resume(&gpu(), 15, &whole)?;
+        for steps in [4, 9, 15] {
+            job.resume(&gpu(), steps, &broken)?;
+        }
+        assert_same_run(&whole, &broken);
+
+        job.resume(&gpu(), 4, &moving)?;
+        job.resume(&Device::cpu(), 9, &moving)?;
+        assert_weights_within(1e-3, &job.resume(&gpu(), 15, &moving)?, &expected);
+        // A CPU has no tf32, so the precision may change too.
+        job.resume(&gpu().with_precision(Precision::Tf32)?, 17, &moving)?;
+        job.resume(&Device::cpu(), 19, &moving)?;
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn both_models_write_what_they_write_on_the_cpu() -> Outcome {
+    let rng = &mut Rng::new(1);
+    let (mut config, _) = small("tied-small");
+    config.init_range = Some(1.0);
+    let model = LanguageModel::new(config, &vocabulary(), rng)?;
+    let write =
+        |model: &LanguageModel| model.generate("w2", 12, Sampling::default(), &mut Rng::new(2));
+    assert_eq!(write(&moved(&model, &gpu()))?, write(&model)?);
+
+    let (mut config, _) = small_translator();
+    config.init_range = Some(1.0);
+    let model = Translator::new(config, &vocabulary(), &vocabulary(), rng)?;
+    let (lines, options) = (["w2 w3 w4", "", "w9"], TranslateOptions::default());
+    let found = moved(&model, &gpu()).translate(&lines, &options)?.concat();
+    for (found, expected) in found.into_iter().zip(model.translate(&lines, &options)?.concat()) {
+        assert_eq!(found.text, expected.text);
+        assert_close("score", &found.score.into(), &expected.score.into());
+        assert_within(1e-4, "attention", &found.attention.into(), &expected.attention.into());
+    }
+    Ok(())
+}
