@@ -59,7 +59,8 @@ def forbidden_instructions(ptx: str) -> Iterator[str]:
 
 def assemble(generation: str) -> list[str]:
     """What is wrong with the PTX for one generation."""
-    command = [WHEELS / "cu13/bin/ptxas", f"-arch=sm_{generation}", "-v", "-o", os.devnull, PTX]
+    ptxas = str(WHEELS / "cu13/bin/ptxas")
+    command = [ptxas, f"-arch=sm_{generation}", "-v", "-o", os.devnull, str(PTX)]
     run = subprocess.run(command, capture_output=True, text=True, check=False)
     if run.returncode or "warning" in run.stderr:
         return [f"sm_{generation}: {run.stderr}"]

@@ -1,28 +1,28 @@
 """Times packrnn beside its peers, in turns. From the project's root:
 
-    python -m benches.compare            # builds what it needs, and runs every suite but `gpu`
+    python -m benches.compare            # builds what it needs, and runs the CPU's suites
     python -m benches.compare layers lm
 
 Each line gives our time, and how many times as fast as each library at its best that is.
-`gpu` first checks a GPU's results against the CPU's. It needs only PyTorch and the binary from
-`cargo build --release --features cuda --example measure`, which it does not build.
+`python -m benches.gpu` runs the GPU's suites, and `cores`.
 """
 
 import argparse
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 
 import torch
 
-from . import costs, gpu, layers, models, ragged
+from . import costs, layers, models, on_gpu, ragged
 from .harness import Bench
 
 MEASURE = "target/release/examples/measure"
 # Without these, glibc hands PyTorch's large buffers back to the system after every use.
 PATIENT_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 
-SUITES = {
+USUAL_SUITES: dict[str, Callable[[Bench], object]] = {
     "layers": layers.layers,
     "threads": costs.threads,
     "regularisers": costs.regularisers,
@@ -33,7 +33,11 @@ SUITES = {
     "lm": models.language_model,
     "awd-lstm": models.awd_lstm,
     "translator": models.translator,
-    "gpu": gpu.gpu,
+}
+SUITES = USUAL_SUITES | {
+    "cores": layers.cores,
+    "gpu-layers": on_gpu.layers,
+    "gpu-models": on_gpu.whole_models,
 }
 
 
@@ -54,12 +58,12 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--no-rust-peers", action="store_true", help="skip candle, burn and rten")
     parser.add_argument("--chart", metavar="FILE", help="draw `layers` as SVG, with matplotlib")
     parser.add_argument(
-        "--rehearse", action="store_true", help="`gpu` on tiny sizes, with PyTorch on the CPU"
+        "--rehearse", action="store_true", help="tiny sizes, with PyTorch on the CPU"
     )
     flags = parser.parse_args()
     if unknown := set(flags.suites) - SUITES.keys():
         parser.error(f"no suite {', '.join(unknown)}; choose from {', '.join(SUITES)}")
-    flags.suites = flags.suites or [suite for suite in SUITES if suite != "gpu"]
+    flags.suites = flags.suites or list(USUAL_SUITES)
     return flags
 
 
@@ -71,9 +75,9 @@ def main() -> None:
     flags = parse()
     if not PATIENT_ALLOCATOR.items() <= os.environ.items():
         os.execve(sys.executable, sys.orig_argv, os.environ | PATIENT_ALLOCATOR)
-    if not flags.measure and "gpu" not in flags.suites:
-        build("--example", "measure")
-    if "layers" in flags.suites and not flags.no_rust_peers:
+    if not flags.measure:
+        build("--example", "measure", "--features", "cuda")
+    if {"layers", "cores"} & set(flags.suites) and not flags.no_rust_peers:
         build("--manifest-path", "benches/peers/Cargo.toml")
     torch.set_num_threads(flags.threads)
     torch.set_flush_denormal(True)

@@ -1,52 +1,115 @@
-"""The hardware check of the cuDNN path."""
+"""The hardware check: the GPU's tests, and its speed and the CPU's beside PyTorch.
 
-import dataclasses
+    python -m benches.gpu --build    # anywhere with Rust: leaves two programs in target/gpu-check
+    python -m benches.gpu            # on the GPU's machine, in a copy of the checkout with that folder
 
-import torch
+It ends within ten minutes. Each part is a process of its own, so one that fails or hangs does not
+stop the others. `--rehearse` runs it on tiny sizes behind tests/stand-in, with PyTorch on the CPU.
+"""
 
-from . import layers, models
-from .harness import Bench
+import argparse
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import sysconfig
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+FOLDER = Path("target/gpu-check")
+SUITE, MEASURE = str(FOLDER / "suite"), str(FOLDER / "measure")
+TESTS = ("general", "losses", "ragged", "recurrence", "search", "training", "models")
+SECONDS_IN_ALL = 570
 
 
-def gpu(bench: Bench) -> None:
-    rehearsal = bench.shrink > 1
-    bench = dataclasses.replace(
-        bench, device="cuda", torch_device="cpu" if rehearsal else "cuda", rounds=1
-    )
-    for precision in ("f32", "tf32", "bf16"):
-        check(dataclasses.replace(bench, precision=precision))
-    torch.backends.cudnn.allow_tf32 = bench.precision == "tf32"
-    for suite in (layers.layers, models.language_model, models.translator):
-        suite(bench)
+@dataclass
+class Part:
+    name: str
+    command: list[str]
+    most_seconds: int
 
 
-def check(bench: Bench) -> None:
-    """Values and all gradients on the device against the CPU's, and dropout."""
-    kinds: list[tuple[str, str | None]] = [
-        (cell, None) for cell in ("lstm", "gru", "rnn_tanh", "rnn_relu")
+def build() -> None:
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    command = ["cargo", "build", "--release", "--features", "cuda", "--message-format", "json"]
+    output = subprocess.check_output([*command, "--test", "suite", "--example", "measure"])
+    for message in map(json.loads, output.splitlines()):
+        if message.get("executable") and (name := message["target"]["name"]) != "packrnn":
+            subprocess.run(["strip", "-o", FOLDER / name, message["executable"]], check=True)
+
+
+def parts(rehearse: bool) -> list[Part]:
+    """The most important first, in case the time runs out."""
+    compare = [sys.executable, "-m", "benches.compare", "--measure", MEASURE, "--rounds", "1"]
+    compare += ["--no-rust-peers", *(["--rehearse"] if rehearse else [])]
+    options = ["--ignored", "--test-threads", "1"]
+
+    def timings(precision: str) -> list[Part]:
+        return [
+            Part(f"{suite} in {precision}", [*compare, suite, "--precision", precision], 100)
+            for suite in ("gpu-models", "gpu-layers")
+        ]
+
+    return [
+        Part("devices", [MEASURE, "survey"], 60),
+        *(Part(f"tests of {name}", [SUITE, f"gpu::{name}::", *options], 60) for name in TESTS),
+        *timings("tf32"),
+        Part("the CPU's cores", [*compare, "cores"], 130),
+        *timings("bf16"),
+        *timings("f32"),
     ]
-    options = ("projection", "unbiased", "weight_dropout", "locked_dropout", "dropout")
-    kinds += [("lstm", option) for option in options]
-    shapes = ((2, True, [7, 0, 19, 3, 7]), (1, False, [1, 1]), (3, False, [12]))
-    errors = {}
-    for cell, option in kinds:
-        for depth, both, lengths in shapes if option is None else shapes[:1]:
-            sizes = {
-                "inputs": 10,
-                "hidden": 24,
-                "layers": depth,
-                "bidirectional": both,
-                "lengths": lengths,
-            }
-            job = {"kind": "check", "cell": cell, "option": option, "train": True} | sizes
-            errors[f"{cell} {option} {lengths}"] = bench.ours(job)
-    # A ReLU that rounding moves across zero changes its gradient outright.
-    rounded = bench.precision != "f32"
-    judged = {name: error for name, error in errors.items() if not (rounded and "relu" in name)}
-    print(
-        f"{len(judged)} checks in {bench.precision}: worst relative error {max(judged.values()):.1e}",
-        flush=True,
+
+
+def run(part: Part, seconds: float) -> str:
+    """What became of it."""
+    if seconds <= 0:
+        return "SKIPPED, for want of time"
+    # packrnn finds the libraries of this Python's PyTorch there, if the system has none.
+    folders = [sysconfig.get_path("purelib"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
+    with subprocess.Popen(part.command, env=environment, start_new_session=True) as process:
+        try:
+            return "passed" if process.wait(seconds) == 0 else "FAILED"
+        except subprocess.TimeoutExpired:
+            return "TIMED OUT"
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    wrong = {name: error for name, error in judged.items() if error > (3e-2 if rounded else 1e-4)}
-    if wrong:
-        raise SystemExit(f"wrong results: {wrong}")
+    parser.add_argument("words", nargs="*", help="run only the parts that have one in their name")
+    parser.add_argument("--build", action="store_true", help="build the two programs, and stop")
+    parser.add_argument("--rehearse", action="store_true")
+    flags = parser.parse_args()
+    if flags.build:
+        build()
+        return 0
+    if not (Path(SUITE).exists() and Path(MEASURE).exists()):
+        parser.error(f"{FOLDER} lacks the programs; make them with --build")
+    chosen = [
+        part for part in parts(flags.rehearse) if any(w in part.name for w in flags.words or [""])
+    ]
+    if not chosen:
+        parser.error(f"no such part; choose from {', '.join(part.name for part in parts(False))}")
+
+    deadline, results = time.monotonic() + SECONDS_IN_ALL, []
+    for part in chosen:
+        print(f"\n== {part.name}", flush=True)
+        started = time.monotonic()
+        result = run(part, min(part.most_seconds, deadline - started))
+        results.append((part.name, result, time.monotonic() - started))
+    print("\n== Summary")
+    for name, result, seconds in results:
+        print(f"{name:24}{seconds:5.0f} s  {result}")
+    return 0 if all(result == "passed" for _, result, _ in results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

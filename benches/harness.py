@@ -46,6 +46,10 @@ class Bench:
     rust_peers: bool = True
     chart: str | None = None
 
+    @property
+    def is_rehearsal(self) -> bool:
+        return self.shrink > 1
+
     def ours(self, job: Job) -> float:
         settings = {"threads": self.threads, "device": self.device, "precision": self.precision}
         return ask(self.measure, settings | {"job": job})
@@ -102,7 +106,7 @@ class Bench:
         race = Race({name: best(name) for name, _ in peers}, statistics.median(ours), share)
         columns = [f"{name} {ratio:.2f}x" for name, ratio in race.ratios.items()]
         columns += [f"{share:.0%} of the ceiling"] if share else []
-        print(f"{label:32}{1e3 * race.seconds:10.3f} ms  {', '.join(columns)}", flush=True)
+        print(f"{label:32}{1e3 * race.seconds:10.4g} ms  {', '.join(columns)}", flush=True)
         return race
 
 

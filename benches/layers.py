@@ -1,6 +1,10 @@
 """The recurrent layers beside their peers and the ceiling."""
 
+import dataclasses
+import os
 import statistics
+
+import torch
 
 from .harness import Bench, Race, summarise
 from .peers import AUTOCAST, peers
@@ -8,16 +12,12 @@ from .shapes import SHAPES, job_for, operations
 
 
 def layers(bench: Bench) -> None:
-    on_cpu = bench.device == "cpu"
-    if on_cpu:
-        print(f"The f32 ceiling is {bench.ceiling() / 1e9:.0f} GFLOP/s.")
+    print(f"The f32 ceiling is {bench.ceiling() / 1e9:.0f} GFLOP/s.")
     results: dict[str, dict[str, Race]] = {"inference": {}, "training": {}}
     for mode, races in results.items():
         for name in SHAPES:
             job = job_for(name, mode == "training", bench.shrink)
-            races[name] = bench.race(
-                f"{name} {mode}", job, peers(bench, job), operations(job) if on_cpu else 0
-            )
+            races[name] = bench.race(f"{name} {mode}", job, peers(bench, job), operations(job))
         ratios = [race.ratios for race in races.values()]
         for library in ratios[0]:
             summarise(f"{mode}, {library}", [own[library] for own in ratios])
@@ -31,3 +31,17 @@ def layers(bench: Bench) -> None:
         from .chart import draw
 
         draw(results, bench.chart)
+
+
+def cores(bench: Bench) -> None:
+    """Three of the shapes on 1, 2, 4 and so on up to all the cores that this process may use."""
+    most = len(os.sched_getaffinity(0))
+    counts = [1 << power for power in range(most.bit_length()) if 1 << power < most] + [most]
+    for threads in counts:
+        torch.set_num_threads(threads)
+        own = dataclasses.replace(bench, threads=threads)
+        for name in ("nmt-encoder", "tagger", "lm-medium"):
+            for mode in ("inference", "training"):
+                job = job_for(name, mode == "training", bench.shrink)
+                own.race(f"{name} {mode} on {threads}", job, peers(own, job))
+    torch.set_num_threads(bench.threads)

@@ -1,6 +1,7 @@
 """Whole models, on random text of the sizes of Penn Treebank and Multi30k. Times are per token."""
 
-from collections.abc import Callable
+import statistics
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
@@ -17,7 +18,11 @@ from reference.models import (
     torch_mask,
 )
 
-from .harness import Bench
+from .harness import Bench, Job, Race
+
+LARGE = 1500
+# The translator scores about 4,096 tokens at a time.
+SCORED_TOGETHER = 280
 
 
 def zipf(words: int, count: int) -> Tensor:
@@ -26,68 +31,94 @@ def zipf(words: int, count: int) -> Tensor:
 
 def race(
     bench: Bench,
-    name: str,
-    words: list[int],
+    job: Job,
     sides: list[list[Tensor]],
-    train: Callable[[bool], int],
-) -> None:
-    """`train(onednn)` takes PyTorch through the text once, and returns the count of tokens."""
+    model: LanguageModel | AwdLstm | Translator,
+    losses: Callable[[], Iterator[Tensor]],
+    update: Callable[[Tensor], object],
+    tokens: int,
+) -> Race:
+    """`losses` takes PyTorch's model through the text once, and `update` takes a step on one of them.
 
-    def per_token(onednn: bool) -> float:
-        tokens = []
-        return bench.once(lambda: tokens.append(train(onednn))) / tokens[0]
-
-    onednn = bench.torch_device == "cpu"
-    job = {
-        "kind": "model",
-        "name": name,
-        "shrink": bench.shrink,
-        "words": words,
-        "sides": [[line.tolist() for line in side] for side in sides],
-    }
-    bench.race(name, job, {("PyTorch", "packed"): partial(per_token, onednn)})
-
-
-def language_model(bench: Bench) -> None:
-    text, model = (
-        zipf(10_000, 400 * (100 // bench.shrink)),
-        LanguageModel(nn.LSTM, 10_000, 200 // bench.shrink, False).to(bench.torch_device),
-    )
-    ids, optimizer = (
-        text.view(20, -1).T.to(bench.torch_device),
-        torch.optim.SGD(model.parameters(), 20),
+    A CPU makes one pass. A GPU makes one to warm up, and then three of which the median counts.
+    """
+    on_gpu = bench.device != "cpu"
+    passes = 1 if not on_gpu else 2 if bench.is_rehearsal else 4
+    model.train(job["train"]).onednn = not on_gpu
+    autocast = partial(
+        torch.autocast, bench.torch_device, torch.bfloat16, on_gpu and bench.precision == "bf16"
     )
 
-    def train(onednn: bool) -> int:
-        model.onednn, state = onednn, None
-        for start in range(0, len(ids) - 1, 20):
-            loss, state = model.stream(ids[start : start + 21], state)
-            descend(model, optimizer, loss, 0.25)
-        return ids[1:].numel()
+    def one_pass() -> None:
+        batches = losses()
+        while True:
+            with torch.inference_mode(not job["train"]), autocast():
+                loss = next(batches, None)
+            if loss is None:
+                return
+            if job["train"]:
+                update(loss)
+            else:
+                loss.item()
 
-    race(bench, "zaremba-small", [10_000], [[text]], train)
+    def per_token() -> float:
+        seconds = [bench.once(one_pass) for _ in range(passes)]
+        return statistics.median(seconds[1:] or seconds) / tokens
+
+    label = f"{job['name']} {job['layers']} x {job['hidden']}{'' if job['train'] else ' scoring'}"
+    lines = [[line.tolist() for line in side] for side in sides]
+    job = job | {"kind": "model", "passes": passes, "sides": lines}
+    return bench.race(label, job, {("PyTorch", "packed"): per_token})
 
 
-def awd_lstm(bench: Bench) -> None:
-    text, model = zipf(10_000, 20 * 70 * 50), AwdLstm(10_000, [1150, 1150, 400])
-    ids, optimizer = (
-        text.view(20, -1).T,
-        torch.optim.SGD(model.parameters(), 30, weight_decay=1.2e-6),
-    )
+def language_model(
+    bench: Bench, preset: str = "zaremba-small", large: bool = False, train: bool = True
+) -> Race:
+    """A preset, or the same with layers of 1,500. A text is scored as one stream, as `lm eval` does."""
+    is_tied = preset == "tied-small"
+    words, width = 10_000 // bench.shrink, (LARGE if large else 200) // bench.shrink
+    streams, window = (20, 35 if is_tied else 20) if train else (1, 2048)
+    text = zipf(words, 20 * max(2, (2000 if train else 200) // bench.shrink**2))
+    model = LanguageModel(nn.LSTM, words, width, is_tied, 0.2 * is_tied).to(bench.torch_device)
+    ids = text.view(streams, -1).T.to(bench.torch_device)
 
-    def train(onednn: bool) -> int:
-        model.onednn = onednn
+    def losses() -> Iterator[Tensor]:
+        state = None
+        for start in range(0, len(ids) - 1, window):
+            loss, state = model.stream(ids[start : start + window + 1], state)
+            yield loss
+
+    job: Job = {"name": preset, "embedding": width, "hidden": width, "layers": 2}
+    job |= {"train": train, "words": [words]}
+    update = partial(descend, model, torch.optim.SGD(model.parameters(), 20), clip=0.25)
+    return race(bench, job, [[text]], model, losses, update, ids[1:].numel())
+
+
+def awd_lstm(bench: Bench) -> Race:
+    words, width, hidden = (size // bench.shrink for size in (10_000, 400, 1150))
+    text = zipf(words, 20 * (70 * 50 // bench.shrink**2))
+    model = AwdLstm(words, [hidden, hidden, width]).to(bench.torch_device)
+    ids = text.view(20, -1).T.to(bench.torch_device)
+    draw = partial(torch_mask, device=bench.torch_device)
+
+    def losses() -> Iterator[Tensor]:
         states: dict[int, tuple[Tensor, ...]] = {}
         for start in range(0, len(ids) - 1, 70):
-            loss, penalties = model(ids[start : start + 71], states, torch_mask)
-            descend(model, optimizer, loss + penalties, 0.25)
-        return ids[1:].numel()
+            loss, penalties = model(ids[start : start + 71], states, draw)
+            yield loss + penalties
 
-    race(bench, "awd-lstm", [10_000], [[text]], train)
+    job: Job = {"name": "awd-lstm", "embedding": width, "hidden": hidden, "layers": 3}
+    job |= {"train": True, "words": [words]}
+    optimizer = torch.optim.SGD(model.parameters(), 30, weight_decay=1.2e-6)
+    update = partial(descend, model, optimizer, clip=0.25)
+    return race(bench, job, [[text]], model, losses, update, ids[1:].numel())
 
 
-def translator(bench: Bench) -> None:
-    words, count = [7850, 5920], 64 * max(1, 24 // bench.shrink)
+def translator(bench: Bench, large: bool = False, train: bool = True) -> Race:
+    """The default model, or one with two layers of 1,500."""
+    words, count = [7850 // bench.shrink, 5920 // bench.shrink], 64 * 24 // bench.shrink**2
+    width, hidden, layers = (LARGE, LARGE, 2) if large else (256, 512, 1)
+    width, hidden = width // bench.shrink, 2 * (hidden // bench.shrink // 2)
     target_lengths = (12.5 * (0.3 * torch.randn(count)).exp()).sort().values
     lengths = [
         own.ceil().long()
@@ -96,20 +127,18 @@ def translator(bench: Bench) -> None:
     sides = [
         [zipf(n, length) for length in own.tolist()] for n, own in zip(words, lengths, strict=True)
     ]
-    model = Translator(words, 256 // bench.shrink, 512 // bench.shrink, 0.3).to(bench.torch_device)
-    optimizer, end = torch.optim.Adam(model.parameters(), fused=True), torch.tensor([END])
-    sources = [line.to(bench.torch_device) for line in sides[0]]
-    targets = [torch.cat((end, line, end)).to(bench.torch_device) for line in sides[1]]
+    model = Translator(words, width, hidden, 0.3, layers).to(bench.torch_device)
+    end, batch = torch.tensor([END]), 64 if train else SCORED_TOGETHER
+    targets = [torch.cat((end, line, end)) for line in sides[1]]
 
-    def train(onednn: bool) -> int:
-        model.onednn = onednn
-        for start in range(0, count, 64):
-            descend(
-                model, optimizer, model(sources[start : start + 64], targets[start : start + 64]), 5
-            )
-        return sum(len(line) - 1 for line in targets)
+    def losses() -> Iterator[Tensor]:
+        for start in range(0, count, batch):
+            yield model(sides[0][start : start + batch], targets[start : start + batch])
 
-    race(bench, "translator", words, sides, train)
+    job: Job = {"name": "translator", "embedding": width, "hidden": hidden, "layers": layers}
+    job |= {"train": train, "words": words}
+    update = partial(descend, model, torch.optim.Adam(model.parameters(), fused=True), clip=5)
+    return race(bench, job, sides, model, losses, update, sum(len(line) - 1 for line in targets))
 
 
 def classifier(bench: Bench) -> None:

@@ -82,6 +82,7 @@ def torch_pass(bench: Bench, job: Job, plan: Plan | None, autocast: bool) -> Cal
         job["inputs"], job["hidden"], job["layers"], bidirectional=job["bidirectional"], **place
     )
     train, lengths = job["train"], sorted(job["lengths"], reverse=True)
+    network.train(train)
     batches: list[Any] = [padded(job, part).to(**place) for part in plan or [lengths]]
     if plan is None:
         batches = [pack_padded_sequence(batches[0], lengths)]

@@ -12,8 +12,8 @@ Draw = Callable[..., Tensor]
 END = 1
 
 
-def torch_mask(p: float, *shape: int) -> Tensor:
-    return F.dropout(torch.ones(shape), p)
+def torch_mask(p: float, *shape: int, device: str = "cpu") -> Tensor:
+    return F.dropout(torch.ones(shape, device=device), p)
 
 
 def project(x: Tensor, weight: Tensor, bias: Tensor | None, onednn: bool) -> Tensor:
@@ -26,10 +26,13 @@ def project(x: Tensor, weight: Tensor, bias: Tensor | None, onednn: bool) -> Ten
 class LanguageModel(nn.Module):
     onednn = False
 
-    def __init__(self, kind: type[nn.LSTM | nn.GRU], words: int, width: int, tied: bool) -> None:
+    def __init__(
+        self, kind: type[nn.LSTM | nn.GRU], words: int, width: int, tied: bool, dropout: float = 0.0
+    ) -> None:
         super().__init__()
         self.embedding = nn.Embedding(words, width)
-        self.rnn = kind(width, width, 2)
+        self.rnn = kind(width, width, 2, dropout=dropout)
+        self.dropout = nn.Dropout(dropout)
         self.decoder = nn.Linear(width, words)
         for parameter in self.parameters():
             nn.init.uniform_(parameter, -0.1, 0.1)
@@ -42,8 +45,9 @@ class LanguageModel(nn.Module):
 
     def stream(self, ids: Tensor, state: list[Tensor] | None) -> tuple[Tensor, list[Tensor]]:
         """The loss of an LSTM on a window of [T + 1, B] ids, and the state to carry."""
-        hidden, final = self.rnn(self.embedding(ids[:-1]), state and tuple(state))
-        return self.loss(hidden.flatten(0, 1), ids[1:].flatten()), [s.detach() for s in final]
+        hidden, final = self.rnn(self.dropout(self.embedding(ids[:-1])), state and tuple(state))
+        loss = self.loss(self.dropout(hidden).flatten(0, 1), ids[1:].flatten())
+        return loss, [part.detach() for part in final]
 
     def sentences(self, lines: list[Tensor]) -> Tensor:
         inputs = rnn.pack_sequence([self.embedding(line[:-1]) for line in lines], False)
@@ -90,11 +94,16 @@ class AwdLstm(nn.Module):
 class Translator(nn.Module):
     onednn = False
 
-    def __init__(self, words: list[int], width: int, hidden: int, dropout: float) -> None:
+    def __init__(
+        self, words: list[int], width: int, hidden: int, dropout: float, layers: int = 1
+    ) -> None:
         super().__init__()
         self.source, self.target = (nn.Embedding(count, width) for count in words)
-        self.encoder = nn.LSTM(width, hidden // 2, bidirectional=True)
+        self.encoder = nn.LSTM(
+            width, hidden // 2, layers, dropout=dropout * (layers > 1), bidirectional=True
+        )
         self.decoder = nn.LSTMCell(width + hidden, hidden)
+        self.upper_decoders = nn.ModuleList(nn.LSTMCell(hidden, hidden) for _ in range(1, layers))
         self.keys = nn.Linear(hidden, hidden, bias=False)
         self.combine = nn.Linear(2 * hidden, hidden, bias=False)
         self.output = nn.Linear(hidden, words[1])
@@ -111,27 +120,32 @@ class Translator(nn.Module):
 
     def decoder_for(self, sources: list[Tensor]) -> Callable[[Tensor], Tensor]:
         """A function from one step's embedded tokens to its attentional outputs."""
-        ids = rnn.pack_sequence(sources, False)
+        ids = rnn.pack_sequence(sources, False).to(self.output.weight.device)
         encoded, final = self.encoder(ids._replace(data=self.dropout(self.source(ids.data))))
         keys = encoded._replace(data=project(encoded.data, self.keys.weight, None, self.onednn))
         values, lengths = rnn.pad_packed_sequence(encoded, batch_first=True)
         padded_keys = rnn.pad_packed_sequence(keys, batch_first=True)[0]
         absent = (torch.arange(values.shape[1]) >= lengths[:, None])[:, :, None].to(values.device)
-        state = tuple(part.transpose(0, 1).flatten(1) for part in final)
-        feed = torch.zeros_like(state[0])
+        by_layer = [part.unflatten(0, (-1, 2)).transpose(1, 2).flatten(2) for part in final]
+        states = list(zip(*by_layer, strict=True))
+        feed = torch.zeros_like(states[0][0])
 
         def step(embedded: Tensor) -> Tensor:
-            nonlocal state, feed
-            state = self.decoder(torch.cat((embedded, feed), 1), state)
-            scores = (padded_keys @ state[0][:, :, None]).masked_fill(absent, -torch.inf)
-            both = torch.cat(((scores.softmax(1).mT @ values)[:, 0], state[0]), 1)
+            nonlocal feed
+            states[0] = self.decoder(torch.cat((embedded, feed), 1), states[0])
+            for layer, decoder in enumerate(self.upper_decoders, 1):
+                states[layer] = decoder(self.dropout(states[layer - 1][0]), states[layer])
+            top = states[-1][0]
+            scores = (padded_keys @ top[:, :, None]).masked_fill(absent, -torch.inf)
+            both = torch.cat(((scores.softmax(1).mT @ values)[:, 0], top), 1)
             feed = self.dropout(project(both, self.combine.weight, None, self.onednn).tanh())
             return feed
 
         return step
 
     def forward(self, sources: list[Tensor], targets: list[Tensor]) -> Tensor:
-        step, ids = self.decoder_for(sources), rnn.pad_sequence(targets, padding_value=-1)
+        ids = rnn.pad_sequence(targets, padding_value=-1).to(self.output.weight.device)
+        step = self.decoder_for(sources)
         feeds = torch.stack([step(x) for x in self.dropout(self.target(ids[:-1].clamp(min=0)))])
         live = ids[1:] >= 0
         logits = project(feeds[live], self.output.weight, self.output.bias, self.onednn)

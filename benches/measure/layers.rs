@@ -17,17 +17,16 @@ pub struct Layer {
     bidirectional: bool,
     lengths: Vec<usize>,
     train: bool,
-    pub option: Option<String>,
+    option: Option<String>,
 }
 
 impl Layer {
-    pub fn build(&self, device: &Device) -> Result<(Rnn, PackedSequence<Tensor>)> {
+    fn build(&self, device: &Device) -> Result<(Rnn, PackedSequence<Tensor>)> {
         let config = Rnn::builder(self.cell, self.inputs, self.hidden)
             .num_layers(self.layers)
             .bidirectional(self.bidirectional);
         let config = match self.option.as_deref() {
             None => config,
-            Some("dropout") => config.dropout(0.3),
             Some("locked_dropout") => config
                 .locked_input_dropout(0.3)
                 .locked_hidden_dropout(0.3)
@@ -35,8 +34,6 @@ impl Layer {
             Some("weight_dropout") => config.weight_dropout(0.3),
             Some("state_dropout") => config.state_dropout(0.3),
             Some("zoneout") => config.zoneout(0.1).cell_zoneout(0.1),
-            Some("projection") => config.proj_size(self.hidden / 2),
-            Some("unbiased") => config.bias(false),
             Some(other) => bail!("no option {other}"),
         };
         let mut rnn = config.build(&mut Rng::new(1))?;

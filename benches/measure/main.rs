@@ -1,7 +1,6 @@
 //! packrnn's side of `benches/compare.py`: reads one job as JSON, and prints what it measured.
 
 mod ceiling;
-mod check;
 mod clock;
 mod exchange;
 mod layers;
@@ -30,7 +29,6 @@ enum Job {
     Threads { threads: usize, layer: layers::Layer },
     Memory(layers::Layer),
     Vanishing(layers::Layer),
-    Check(layers::Layer),
     Ragged(ragged::Ragged),
     Model(models::Model),
     Classifier,
@@ -43,6 +41,10 @@ fn random(shape: &[usize], rng: &mut Rng) -> Tensor {
 fn main() -> Result<()> {
     if std::env::args().any(|argument| argument == "exchange") {
         return exchange::run();
+    }
+    if std::env::args().any(|argument| argument == "survey") {
+        println!("{}", Device::survey());
+        return Ok(Device::cuda(0).map(drop)?);
     }
     let request: Request = serde_json::from_reader(std::io::stdin().lock())?;
     rayon::ThreadPoolBuilder::new()
@@ -57,7 +59,6 @@ fn main() -> Result<()> {
         Job::Threads { threads, layer } => layer.cost_of_threads(threads, &device),
         Job::Memory(layer) => layer.peak_bytes(&device),
         Job::Vanishing(layer) => layer.cost_of_vanishing(&device),
-        Job::Check(layer) => layer.worst_error(&device),
         Job::Ragged(ragged) => ragged.seconds(),
         Job::Model(model) => model.seconds_per_token(&device),
         Job::Classifier => models::classifier_seconds(),

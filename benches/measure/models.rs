@@ -2,65 +2,98 @@
 
 use anyhow::Result;
 use packrnn::models::{LanguageModel, LmPreset, NmtConfig, NmtRecipe, Run, Translator};
-use packrnn::text::{Corpus, CorpusBuilder, ParallelCorpus, Unit, Vocabulary};
+use packrnn::text::{Corpus, CorpusBuilder, ParallelCorpus, TextReader, Unit, Vocabulary};
 use packrnn::{Device, Module, Optimizer, Rng};
 use serde::Deserialize;
+
+use crate::clock::once;
 
 #[allow(dead_code)]
 #[path = "../../examples/classifier.rs"]
 mod classifier;
 
+/// Takes a model through its text, and returns the seconds for each token.
+type Pass = Box<dyn FnMut() -> Result<f64>>;
+
 #[derive(Deserialize)]
 pub struct Model {
     /// A language model's preset, or `translator`.
     name: String,
-    /// What the model's widths are divided by, for a rehearsal.
-    shrink: usize,
+    embedding: usize,
+    hidden: usize,
+    layers: usize,
+    /// Whether the text is trained on, or scored.
+    train: bool,
+    /// The passes that are made. If there are several, the first only warms up.
+    passes: usize,
     words: Vec<usize>,
-    /// The lines of each side. They are read once.
+    /// The lines of each side.
     sides: Vec<Vec<Vec<u32>>>,
 }
 
 impl Model {
-    fn corpus(&self, side: usize) -> Result<Corpus> {
+    /// One side as a corpus, and as its lines of text.
+    fn side(&self, side: usize) -> Result<(Corpus, Vec<String>)> {
         let vocabulary =
             Vocabulary::new(Unit::Words, (2..self.words[side]).map(|id| id.to_string()))?;
-        let mut builder = CorpusBuilder::new(&vocabulary);
-        self.sides[side]
-            .iter()
-            .try_for_each(|line| builder.push_line(&vocabulary.decode(line)?))?;
-        Ok(builder.finish()?)
+        let (mut builder, mut lines) = (CorpusBuilder::new(&vocabulary), Vec::new());
+        for ids in &self.sides[side] {
+            lines.push(vocabulary.decode(ids)?);
+            builder.push_line(&lines[lines.len() - 1])?;
+        }
+        Ok((builder.finish()?, lines))
     }
 
-    /// Over one whole pass.
+    /// The median over the passes that count.
     pub fn seconds_per_token(&self, device: &Device) -> Result<f64> {
-        let (rng, text) = (&mut Rng::new(1), self.corpus(0)?);
-        let rate = if self.name == "translator" {
-            let mut config = NmtConfig::default();
-            let mut recipe = NmtRecipe::default();
-            let pairs = ParallelCorpus::new(text, self.corpus(1)?)?;
-            config.embedding_size /= self.shrink;
-            config.hidden_size /= self.shrink;
-            let mut model = Translator::new(
-                config,
-                pairs.source().vocabulary(),
-                pairs.target().vocabulary(),
-                rng,
-            )?;
-            model.set_device(device)?;
-            recipe.optimization.epochs = 1;
-            model.train(&pairs, None, &recipe, Run::in_memory())?
-        } else {
-            let preset: LmPreset = serde_json::from_value(self.name.replace('-', "_").into())?;
-            let (mut config, mut recipe) = (preset.config(), preset.recipe());
-            config.embedding_size /= self.shrink;
-            config.hidden_size /= self.shrink;
-            let mut model = LanguageModel::new(config, text.vocabulary(), rng)?;
-            model.set_device(device)?;
-            recipe.optimization.epochs = 1;
-            model.train(&text, None, &recipe, Run::in_memory())?
+        let mut pass = match self.name.as_str() {
+            "translator" => self.translator(device)?,
+            _ => self.language_model(device)?,
         };
-        Ok(rate.tokens_per_second.recip())
+        if self.passes > 1 {
+            pass()?;
+        }
+        let mut seconds = (1..self.passes.max(2)).map(|_| pass()).collect::<Result<Vec<_>>>()?;
+        seconds.sort_by(f64::total_cmp);
+        Ok(seconds[seconds.len() / 2])
+    }
+
+    fn language_model(&self, device: &Device) -> Result<Pass> {
+        let preset: LmPreset = serde_json::from_value(self.name.replace('-', "_").into())?;
+        let (mut config, mut recipe, (text, lines)) =
+            (preset.config(), preset.recipe(), self.side(0)?);
+        (config.embedding_size, config.hidden_size) = (self.embedding, self.hidden);
+        (config.num_layers, recipe.optimization.epochs) = (self.layers, 1);
+        let mut model = LanguageModel::new(config, text.vocabulary(), &mut Rng::new(1))?;
+        model.set_device(device)?;
+        if self.train {
+            return Ok(Box::new(move || {
+                Ok(model.train(&text, None, &recipe, Run::in_memory())?.tokens_per_second.recip())
+            }));
+        }
+        let all = lines.join("\n");
+        Ok(Box::new(move || {
+            let reader = TextReader::new(all.as_bytes(), "the text")?;
+            Ok(once(|| model.evaluate(reader))? / text.tokens() as f64)
+        }))
+    }
+
+    fn translator(&self, device: &Device) -> Result<Pass> {
+        let (mut config, mut recipe) = (NmtConfig::default(), NmtRecipe::default());
+        (config.embedding_size, config.hidden_size) = (self.embedding, self.hidden);
+        (config.num_layers, recipe.optimization.epochs) = (self.layers, 1);
+        let ((source, sources), (target, targets)) = (self.side(0)?, self.side(1)?);
+        let mut model =
+            Translator::new(config, source.vocabulary(), target.vocabulary(), &mut Rng::new(1))?;
+        model.set_device(device)?;
+        if self.train {
+            let pairs = ParallelCorpus::new(source, target)?;
+            return Ok(Box::new(move || {
+                Ok(model.train(&pairs, None, &recipe, Run::in_memory())?.tokens_per_second.recip())
+            }));
+        }
+        let pairs: Vec<_> = sources.into_iter().zip(targets).map(<[String; 2]>::from).collect();
+        Ok(Box::new(move || Ok(once(|| model.score(&pairs))? / target.tokens() as f64)))
     }
 }
 

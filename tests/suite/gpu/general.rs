@@ -164,10 +164,10 @@ fn tf32_and_bf16_round_the_operands_of_products_and_keep_f32_weights() -> Outcom
     let rng = &mut Rng::new(1);
     let (layer, inputs) = (Linear::new(256, 128, rng)?, [random(&[64, 256], rng)]);
     let linear = |tape: &Tape, layer: &Linear, x: &[Var]| tape.linear(layer, &x[0]);
-    let expected = results_on(&Device::cpu(), &layer, &inputs, &linear)?;
+    let expected = results_on(&Device::cpu(), &layer, &inputs, linear)?;
     for (precision, tolerance) in [(Precision::Tf32, 2e-3), (Precision::Bf16, 1e-2)] {
         let device = gpu().with_precision(precision)?;
-        let found = results_on(&device, &layer, &inputs, &linear)?;
+        let found = results_on(&device, &layer, &inputs, linear)?;
         assert_alike(tolerance, precision, &found, &expected);
         let errors =
             values(&found[0]).into_iter().zip(values(&expected[0])).map(|(a, b)| (a - b).abs());

@@ -37,12 +37,12 @@ fn cross_entropy_with_every_option_fused_or_not() -> Outcome {
     Ok(())
 }
 
-/// It has 2^26 logits to a block, which would take the stand-in minutes.
+/// A block has 2^26 logits, so only the full sizes reach a second.
 #[test]
 #[ignore = "needs a GPU"]
 fn the_fused_loss_takes_several_blocks() -> Outcome {
     let rng = &mut Rng::new(1);
-    let (tokens, classes) = if is_real() { (3000, 50_000) } else { (300, 50) };
+    let (tokens, classes) = if has_full_sizes() { (1400, 50_000) } else { (300, 50) };
     let (targets, layer) = (ids(tokens, classes, rng), Linear::new(8, classes, rng)?);
     check_model("blocks", &layer, &[random(&[tokens, 8], rng)], |tape, layer, x| {
         tape.linear_cross_entropy(layer, &x[0], &targets, Loss::Sum)

@@ -92,11 +92,13 @@ impl Case {
 
     fn check_every_precision(&self) -> Outcome {
         let pass = |tape: &Tape, rnn: &Rnn, x: &[Var]| self.pass(tape, rnn, x);
-        let expected = results_on(&Device::cpu(), &self.rnn, &self.inputs, &pass)?;
+        let expected = results_on(&Device::cpu(), &self.rnn, &self.inputs, pass)?;
         for (precision, tolerance) in PRECISIONS {
             let device = gpu().with_precision(precision)?;
-            let found = results_on(&device, &self.rnn, &self.inputs, &pass)?;
+            let found = results_on(&device, &self.rnn, &self.inputs, pass)?;
             assert_alike(tolerance, (self.rnn.config(), precision), &found, &expected);
+            let again = results_on(&device, &self.rnn, &self.inputs, pass)?;
+            assert!(again == found, "{:?} in {precision} differs between runs", self.rnn.config());
         }
         Ok(())
     }
@@ -160,7 +162,7 @@ fn options_that_cudnn_lacks() -> Outcome {
 #[ignore = "needs a GPU"]
 fn step_kernels_cross_a_block_and_the_grid() -> Outcome {
     let rng = &mut Rng::new(1);
-    let batch = if is_real() { 12_000 } else { 100 };
+    let batch = if has_full_sizes() { 12_000 } else { 100 };
     for cell in [Cell::Lstm, Cell::Gru, Cell::GruResetFirst] {
         let config = Rnn::builder(cell, 4, 67).zoneout(0.1);
         Case::new(&config, 4, &ids(batch, 4, rng), Ends::All)?.check()?;
@@ -197,11 +199,11 @@ fn single_steps_equal_the_cpu() -> Outcome {
     Ok(())
 }
 
-/// The stand-in gets a sixteenth of each width and of each batch.
+/// Without the full sizes, each width and each batch is a sixteenth.
 #[test]
 #[ignore = "needs a GPU"]
 fn realistic_sizes_in_every_precision() -> Outcome {
-    let (rng, shrink) = (&mut Rng::new(1), if is_real() { 1 } else { 16 });
+    let (rng, shrink) = (&mut Rng::new(1), if has_full_sizes() { 1 } else { 16 });
     let (width, batch) = (256 / shrink, 64 / shrink);
     let lengths: Vec<_> = ids(batch, 30, rng).iter().map(|len| len + 1).collect();
     for config in [

@@ -28,15 +28,17 @@ pub fn count(what: &str) -> Option<i64> {
     Some(count(what.as_ptr(), what.len()))
 }
 
-pub fn is_real() -> bool {
-    count("waits").is_none()
+/// Whether to use the sizes that fill a real GPU. They take the stand-in many minutes, so it gets them
+/// only if `STAND_IN_FULL_SIZES` is set.
+pub fn has_full_sizes() -> bool {
+    count("waits").is_none() || std::env::var_os("STAND_IN_FULL_SIZES").is_some()
 }
 
 /// Rows and columns: none, and then enough to cross a warp, a block, a chunk of a sum and the grid.
 /// The stand-in's grid has 4,096 threads, and a large GPU's over half a million.
 pub fn sizes() -> Vec<[usize; 2]> {
     let mut sizes = vec![[0, 5], [3, 0], [1, 1], [3, 33], [19, 257], [1100, 4], [2, 4200]];
-    if is_real() {
+    if has_full_sizes() {
         sizes.extend([[2600, 301], [21_000, 33], [3, 250_003]]);
     }
     sizes
@@ -97,7 +99,7 @@ pub fn results_on<M: Module + Clone>(
     device: &Device,
     model: &M,
     inputs: &[Tensor],
-    operation: &dyn Fn(&Tape, &M, &[Var]) -> Result<Var>,
+    operation: impl Fn(&Tape, &M, &[Var]) -> Result<Var>,
 ) -> Result<Vec<Tensor>> {
     let (model, tape) = (moved(model, device), Tape::training(&mut Rng::new(2)));
     let inputs = inputs.iter().map(|x| Ok(tape.input(&x.to_device(device)?)));
@@ -130,7 +132,10 @@ pub fn check_model<M: Module + Clone>(
     assert_eq!(count("downloads"), before, "{what:?} downloads something");
     assert_alike(TOLERANCE, &what, &found[..1], &expected[..1]);
     let has_elements = !values(&found[0]).is_empty();
-    assert!(is_real() || !has_elements || count("downloads") > before, "{what:?} is on the host");
+    assert!(
+        before.is_none() || !has_elements || count("downloads") > before,
+        "{what:?} is on the host"
+    );
     assert_alike(TOLERANCE, (&what, "gradients"), &found[1..], &expected[1..]);
     Ok(())
 }

@@ -63,7 +63,7 @@ fn steady_steps(job: &Job) -> Outcome<Vec<Traffic>> {
         }
     });
     job.train(&gpu(), 10, run)?;
-    println!("{:?}", steps[2]);
+    println!("{steps:?}");
     Ok(steps.split_off(2))
 }
 
