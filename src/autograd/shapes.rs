@@ -156,12 +156,19 @@ impl Tape {
 
     pub(super) fn join_vars(&self, parts: &[Var], axis: usize) -> Result<Var> {
         let output = ops::concatenate(&parts.iter().map(Var::value).collect::<Vec<_>>(), axis)?;
-        let pieces: Vec<_> = parts.iter().map(|part| (part.source, part.shape()[axis])).collect();
-        Ok(self.record(parts.iter().any(Var::wants_gradient), output, move |d, flow| {
-            let mut start = 0;
-            for (source, len) in pieces {
-                flow.add(source, || ops::slice(&d, axis, start..start + len))?;
-                start += len;
+        // Where each part that wants a gradient gets it from.
+        let (mut sources, mut ranges, mut start) = (Vec::new(), Vec::new(), 0);
+        for part in parts {
+            let end = start + part.shape()[axis];
+            if part.wants_gradient() {
+                sources.push(part.source);
+                ranges.push(start..end);
+            }
+            start = end;
+        }
+        Ok(self.record(!sources.is_empty(), output, move |d, flow| {
+            for (source, d_part) in sources.into_iter().zip(ops::slices(&d, axis, &ranges)?) {
+                flow.add(source, || Ok(d_part))?;
             }
             Ok(())
         }))

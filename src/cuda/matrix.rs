@@ -55,6 +55,11 @@ impl Matrix {
         self.rows * self.cols
     }
 
+    /// The same memory as an array, if this is one row that [starts as an array should](Array::is_aligned).
+    pub fn as_aligned_array(&self) -> Option<Array> {
+        (self.rows == 1 && self.array.is_aligned()).then(|| self.array.slice(0..self.cols))
+    }
+
     pub fn block(&self, rows: Range<usize>, cols: Range<usize>) -> Self {
         assert!(rows.start <= rows.end && rows.end <= self.rows);
         assert!(cols.start <= cols.end && cols.end <= self.cols);

@@ -30,23 +30,35 @@ fn columns(shape: &[usize], axis: usize, range: &Range<usize>) -> Range<usize> {
 }
 
 pub fn slice(x: &Tensor, axis: usize, range: Range<usize>) -> Result<Tensor> {
-    let (shape, cols) = (with_axis(x.shape(), axis, range.len()), columns(x.shape(), axis, &range));
-    let Some(gpu) = x.location() else {
-        let (mut y, source) = (Tensor::unfilled(HOST, &shape)?, x.matrix(axis)?.col_block(cols));
-        cpu::concatenate_columns(Threads::all(), y.matrix_mut(axis)?, &[source]);
-        return Ok(y);
-    };
-    let source = x.matrix_on(gpu, axis)?;
-    if source.rows == 1 {
-        // Such a slice is one stretch of memory, and sharing that saves a launch.
-        let stretch = x.array_on(gpu)?.slice(cols.clone());
-        if stretch.is_aligned() {
-            return Ok(Tensor::on_gpu(stretch, &shape));
-        }
+    Ok(slices(x, axis, &[range])?.swap_remove(0))
+}
+
+/// Several [`slice`]s of one tensor, which a GPU copies together.
+pub fn slices(x: &Tensor, axis: usize, ranges: &[Range<usize>]) -> Result<Vec<Tensor>> {
+    let (mut all, mut pieces) = (Vec::new(), Vec::new());
+    for range in ranges {
+        let (shape, cols) =
+            (with_axis(x.shape(), axis, range.len()), columns(x.shape(), axis, range));
+        let Some(gpu) = x.location() else {
+            let (mut y, source) =
+                (Tensor::unfilled(HOST, &shape)?, x.matrix(axis)?.col_block(cols));
+            cpu::concatenate_columns(Threads::all(), y.matrix_mut(axis)?, &[source]);
+            all.push(y);
+            continue;
+        };
+        let source = x.matrix_on(gpu, axis)?.col_block(cols);
+        // A slice that is one stretch of memory can share it, which saves a launch.
+        all.push(match source.as_aligned_array() {
+            Some(stretch) => Tensor::on_gpu(stretch, &shape),
+            None => {
+                let y = Tensor::unfilled(Some(gpu), &shape)?;
+                pieces.push(Piece::new(y.matrix_on(gpu, axis)?, source));
+                y
+            }
+        });
     }
-    let y = Tensor::unfilled(Some(gpu), &shape)?;
-    cuda::copy(&[Piece::new(y.matrix_on(gpu, axis)?, source.col_block(cols))])?;
-    Ok(y)
+    cuda::copy(&pieces)?;
+    Ok(all)
 }
 
 /// Adds `term` to a [`slice`] of `sum`.

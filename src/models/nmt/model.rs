@@ -123,6 +123,15 @@ impl Decoding {
             feed: tape.select_rows(&self.feed, rows)?,
         })
     }
+
+    /// As [`Self::select`] of the first `count` rows, which a GPU need not copy.
+    fn keep_first(&self, tape: &Tape, count: usize) -> Result<Self> {
+        Ok(Self {
+            memory: self.memory.select(&(0..count).collect::<Vec<_>>())?,
+            state: self.state.try_map(|part| tape.slice(part, 0, ..count))?,
+            feed: tape.slice(&self.feed, 0, ..count)?,
+        })
+    }
 }
 
 impl Translator {
@@ -259,7 +268,7 @@ impl Translator {
         let (embedded, mut feeds) = (self.embed(tape, &self.target, &inputs)?, Vec::new());
         for (step, &live) in inputs.batch_sizes().iter().enumerate() {
             if live < decoding.feed.shape()[0] {
-                decoding = decoding.select(tape, &(0..live).collect::<Vec<_>>())?;
+                decoding = decoding.keep_first(tape, live)?;
             }
             let token = tape.time_step(&embedded, step)?;
             self.step(tape, &mut decoding, &token)?;

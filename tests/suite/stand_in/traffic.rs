@@ -81,10 +81,10 @@ fn wider(mut job: Job) -> Job {
 fn a_step_of_either_model_uploads_only_tables_and_downloads_two_numbers() -> Outcome {
     // Each job, with the most uploads and launches that a step may take.
     let jobs = [
-        (Job::lm("zaremba-small"), 6, 39),
-        (Job::lm("tied-small"), 6, 60),
-        (Job::lm("awd-lstm"), 40, 150),
-        (Job::translator(), 80, 400),
+        (Job::lm("zaremba-small"), 6, 32),
+        (Job::lm("tied-small"), 6, 47),
+        (Job::lm("awd-lstm"), 22, 100),
+        (Job::translator(), 45, 312),
     ];
     for (job, uploads, launches) in jobs {
         for (narrow, wide) in steady_steps(&job)?.into_iter().zip(steady_steps(&wider(job))?) {
