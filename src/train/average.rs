@@ -1,5 +1,6 @@
 //! The running mean of a model's weights.
 
+use crate::device::HOST;
 use crate::error::check_shape;
 use crate::param::distinct_params;
 use crate::primitives::Binary;
@@ -34,14 +35,25 @@ impl WeightAverage {
                 check_shape(name, param.shape(), mean.shape())?;
             }
         }
-        let (count, mut means) = (self.count.saturating_add(1), Vec::new());
+        let count = self.count.saturating_add(1);
         let towards = Binary::MoveTowards((count as f32).recip());
-        for (name, param) in params {
+        let (on_host, on_gpus): (Vec<_>, Vec<_>) =
+            params.into_iter().partition(|(_, param)| param.value().location() == HOST);
+        // A GPU may run out of memory, so its new means are all made before any is kept.
+        let mut means = Vec::new();
+        for (name, param) in on_gpus {
             let earlier =
                 self.mean.get(&name).unwrap_or(param.value()).to_device(param.device())?;
             means.push((name, ops::binary(towards, earlier, param.value())?));
         }
         self.mean.extend(means);
+        // On the host, a mean that is taken out is updated in place.
+        for (name, param) in on_host {
+            let earlier = self.mean.remove(&name).unwrap_or_else(|| param.value().clone());
+            let earlier =
+                if earlier.location() == HOST { earlier } else { earlier.moved_to(HOST)? };
+            self.mean.insert(name, ops::binary(towards, earlier, param.value())?);
+        }
         self.count = count;
         Ok(())
     }

@@ -169,17 +169,17 @@ impl Optimizer {
                 continue;
             };
             let settings = self.settings(&name);
-            let known = self.memory.get(&name).map_or(0, |memory| memory.buffers.len());
+            let known =
+                self.memory.get_mut(&name).map_or(&mut [][..], |memory| &mut memory.buffers);
             let zeros = |_| ops::filled(param.value().location(), param.shape(), 0.0);
-            let new =
-                (known..settings.buffer_names().len()).map(zeros).collect::<Result<Vec<_>>>()?;
-            let buffers = &mut self.memory.entry(name.clone()).or_default().buffers;
-            buffers.extend(new);
-            let gradient = ops::prepare_update(param.value_mut(), buffers, gradient)?;
-            prepared.push((name, param, settings, gradient));
+            let missing = known.len()..settings.buffer_names().len();
+            let new = missing.map(zeros).collect::<Result<Vec<_>>>()?;
+            let gradient = ops::prepare_update(param.value_mut(), known, gradient)?;
+            prepared.push((name, param, settings, new, gradient));
         }
-        for (name, param, settings, gradient) in prepared {
+        for (name, param, settings, new, gradient) in prepared {
             let Memory { steps, buffers } = self.memory.entry(name).or_default();
+            buffers.extend(new);
             *steps += 1;
             settings.apply(*steps, param, buffers, &gradient, gradients.factor())?;
         }

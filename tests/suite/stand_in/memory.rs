@@ -87,9 +87,13 @@ fn running_out_at_any_point_of_a_step_changes_nothing() -> Outcome {
 
     // While this copy shares the weights, an update has to copy them too.
     let shared = model.weights();
-    let mut optimizer = Optimizer::adam(0.1).epsilon(1e-3);
-    let unchanged = |model: &Model| assert_weights_within(0.0, &model.weights(), &start);
-    with_growing_room(&mut model, |model| optimizer.step(model, &gradients), unchanged);
+    let mut both = (model, Optimizer::adam(0.1).epsilon(1e-3));
+    let unchanged = |(model, optimizer): &(Model, Optimizer)| {
+        assert_weights_within(0.0, &model.weights(), &start);
+        assert!(optimizer.state().is_empty());
+    };
+    with_growing_room(&mut both, |(model, optimizer)| optimizer.step(model, &gradients), unchanged);
+    let (mut model, _) = both;
     assert_weights_within(1e-5, &model.weights(), &expected.weights());
     assert_weights_within(0.0, &shared, &start);
 
