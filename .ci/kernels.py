@@ -22,7 +22,8 @@ PTX = KERNELS / "all.ptx"
 HEADER = "// @generated from all.cu by `python .ci/kernels.py --write`. Do not edit.\n"
 WHEELS = Path(sysconfig.get_path("purelib")) / "nvidia"
 GENERATIONS = ("75", "80", "86", "89", "90", "100", "120")
-OPTIONS = (b"--gpu-architecture=compute_75", b"--std=c++17", b"--device-as-default-execution-space")
+# sm_50 is the oldest that cuDNN 9 runs on, so the kernels rule no GPU out.
+OPTIONS = (b"--gpu-architecture=compute_50", b"--std=c++17", b"--device-as-default-execution-space")
 
 
 def compile_to_ptx() -> str:

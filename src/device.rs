@@ -49,6 +49,8 @@ pub(crate) struct RecurrentNeeds {
     /// The length of the longest sequence.
     pub steps: usize,
     pub tokens: usize,
+    /// The width of the first layer's input.
+    pub inputs: usize,
     /// Those of the widest layer.
     pub units: usize,
     pub directions: usize,
@@ -75,8 +77,7 @@ impl Device {
     /// The GPU of this number. It stays open until the process ends.
     ///
     /// # Errors
-    /// If the feature `cuda`, the driver, cuDNN 9, cuBLAS or that GPU is missing, or the GPU is
-    /// older than Turing.
+    /// If the feature `cuda`, the driver, cuDNN 9, cuBLAS or that GPU is missing.
     pub fn cuda(ordinal: usize) -> Result<Self> {
         Ok(Self::at(Some(Gpu::open(ordinal)?)))
     }
@@ -161,7 +162,7 @@ impl Device {
     /// If the batch is too large for a GPU.
     pub(crate) fn recurrent_backend(&self, needs: &RecurrentNeeds) -> Result<Backend> {
         let Some(gpu) = self.gpu else { return Ok(Backend::Cpu) };
-        let &RecurrentNeeds { cell, steps, tokens, units, directions, .. } = needs;
+        let &RecurrentNeeds { cell, steps, tokens, inputs, units, directions, .. } = needs;
         let gates = cell.declaration().gates;
         let elements = tokens as u64 * gates as u64 * units as u64;
         if elements >= GPU_ELEMENTS {
@@ -175,7 +176,9 @@ impl Device {
         let suits_cudnn = matches!(cell, Cell::Lstm | Cell::Gru | Cell::RnnTanh | Cell::RnnRelu)
             && !needs.reaches_into_steps
             && (2..=CUDNN_STEPS).contains(&steps)
-            && most_layers > 0;
+            && most_layers > 0
+            && (tokens as u64 * inputs as u64) < GPU_ELEMENTS
+            && (self.precision != Precision::Bf16 || cuda::cudnn_has_bf16());
         Ok(if suits_cudnn {
             Backend::Cudnn { gpu, precision: self.precision, most_layers }
         } else {

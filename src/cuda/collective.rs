@@ -33,6 +33,8 @@ impl Collective {
     pub fn join(gpu: &'static Gpu, id: CollectiveId, rank: usize, ranks: usize) -> Result<Self> {
         let id = UniqueId(id.try_into().map_err(|_| Error::device("NCCL's id is cut short"))?);
         let (nccl, mut communicator) = (required(&NCCL)?, 0);
+        // NCCL takes its memory from the driver.
+        gpu.free_idle()?;
         let _queue = gpu.queue()?;
         // SAFETY: the GPU is this thread's, and the communicator has a place to go.
         #[expect(unsafe_code)]

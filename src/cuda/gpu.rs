@@ -66,9 +66,6 @@ impl Gpu {
     }
 
     fn start(hardware: Hardware) -> Result<Self> {
-        if let Some(reason) = hardware.too_old() {
-            return Err(Error::device(reason));
-        }
         let (driver, cudnn, blas) = (required(&DRIVER)?, required(&CUDNN)?, required(&BLAS)?);
         let mut queue = Queue { stream: 0, blas: 0, cudnn: 0, staging: &mut [], staged: 0 };
         let (mut context, mut workspace, mut staging) = (0, 0, std::ptr::null_mut());
@@ -152,7 +149,7 @@ impl Gpu {
         lock(&self.pool).give_back(block);
     }
 
-    fn free_idle(&self) -> Result<()> {
+    pub(super) fn free_idle(&self) -> Result<()> {
         // While this thread has the queue, no other can add work on a block that then turns idle.
         let mut queue = self.queue()?;
         self.wait(&mut queue)?;

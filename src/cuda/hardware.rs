@@ -9,10 +9,8 @@ use super::api::{
 use super::libraries::{DRIVER, required};
 use crate::{Error, Result};
 
-/// The oldest generation that can run the kernels: Turing.
-const OLDEST_CAPABILITY: i32 = 75;
-/// The first that multiplies in bf16: Ampere.
-const BF16_CAPABILITY: i32 = 80;
+/// The first generation that multiplies in tf32 and bf16.
+const AMPERE: i32 = 80;
 
 /// How many GPUs this process can see.
 pub fn count() -> Result<usize> {
@@ -76,20 +74,16 @@ impl Hardware {
         })
     }
 
-    /// Why this GPU cannot run the kernels, if it cannot.
-    pub fn too_old(&self) -> Option<String> {
-        self.lacks("packrnn", OLDEST_CAPABILITY)
+    pub fn has_tf32(&self) -> bool {
+        self.capability >= AMPERE
     }
 
+    /// Why this GPU cannot multiply in bf16, if it cannot.
     pub fn lacks_bf16(&self) -> Option<String> {
-        self.lacks("bf16", BF16_CAPABILITY)
-    }
-
-    fn lacks(&self, what: &str, needed: i32) -> Option<String> {
         let Self { ordinal, name, capability, .. } = self;
-        (*capability < needed).then(|| {
+        (*capability < AMPERE).then(|| {
             format!(
-                "{what} needs sm_{needed} or later, and GPU {ordinal} ({name}) is sm_{capability}"
+                "bf16 needs sm_{AMPERE} or later, and GPU {ordinal} ({name}) is sm_{capability}"
             )
         })
     }

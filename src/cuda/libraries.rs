@@ -1,7 +1,7 @@
 //! Finding NVIDIA's libraries, each once. One that is found stays open for good.
 //!
 //! Each is asked for by its versioned file name, so a system's cuDNN 8 cannot be mistaken for cuDNN 9.
-//! A copy that is unfit is passed over for the next.
+//! A copy that cannot be opened is passed over for the next.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -27,7 +27,7 @@ pub struct Found<T> {
 pub type Search<T> = LazyLock<Result<Found<T>, String>>;
 
 pub static DRIVER: Search<Driver> = LazyLock::new(find_driver);
-pub static CUDNN: Search<Cudnn> = LazyLock::new(|| find("libcudnn.so.9", open_cudnn));
+pub static CUDNN: Search<Cudnn> = LazyLock::new(find_cudnn);
 pub static NCCL: Search<Nccl> = LazyLock::new(|| find("libnccl.so.2", open_nccl));
 /// cuDNN itself uses cuBLASLt, so both must be for the same CUDA.
 pub static BLAS: Search<Blas> = LazyLock::new(|| {
@@ -40,6 +40,11 @@ pub fn required<T>(search: &'static Search<T>) -> Result<&'static T> {
         return Err(Error::device(reason));
     }
     search.as_ref().map(|found| &found.api).map_err(Error::device)
+}
+
+/// Whether cuDNN's recurrent layers take bf16. PyTorch relies on that from 9.13.
+pub fn cudnn_has_bf16() -> bool {
+    CUDNN.as_ref().is_ok_and(|cudnn| cudnn.version >= 91_300)
 }
 
 /// The newest major version of CUDA that both the driver and packrnn know.
@@ -96,6 +101,21 @@ fn find_driver() -> Result<Found<Driver>, String> {
     Ok(Found { api, file: library.file_of("cuInit")?, version, cuda, _open: vec![library] })
 }
 
+/// Only an open copy tells which CUDA it is for, and its parts cannot be closed. Another copy would
+/// bind to them, so one for the wrong CUDA ends the search.
+fn find_cudnn() -> Result<Found<Cudnn>, String> {
+    let (found, usable) = (find("libcudnn.so.9", open_cudnn)?, usable_cuda());
+    if !(12..=usable).contains(&found.cuda) {
+        return Err(format!(
+            "{} is for CUDA {}, and {usable} is needed; remove it or take it off the path, and use `{}`",
+            found.file.display(),
+            found.cuda,
+            install_command()
+        ));
+    }
+    Ok(found)
+}
+
 /// The library is only a dispatcher, and aborts the process if one of its parts is missing. So the
 /// parts beside it are opened before anything is called.
 fn open_cudnn(path: &Path) -> Result<Found<Cudnn>, String> {
@@ -113,10 +133,6 @@ fn open_cudnn(path: &Path) -> Result<Found<Cudnn>, String> {
         let cuda = library.function::<Version>("cudnnGetCudartVersion")?() / 1000;
         (Cudnn::bind(&library)?, version, cuda)
     };
-    if !(12..=usable_cuda()).contains(&cuda) {
-        let usable = usable_cuda();
-        return Err(format!("{} is for CUDA {cuda}, and {usable} is needed", file.display()));
-    }
     open.push(library);
     Ok(Found { api, file, version, cuda, _open: open })
 }

@@ -2,7 +2,8 @@
 //! `storage`, `tensor` and `ops` may import it.
 //!
 //! Each GPU has one stream, so its work happens in the order that it is issued. That is why memory can
-//! go back to the pool while a kernel that uses it is still queued. Only a download waits.
+//! go back to the pool while a kernel that uses it is still queued. The host waits only to
+//! download, to free memory, and to upload when the staging memory is full.
 //!
 //! Callers have checked their shapes and indices, so a mismatch here is a bug.
 
@@ -35,6 +36,7 @@ pub use backlog::Backlog;
 pub use collective::{Collective, CollectiveId};
 pub use gpu::{Gpu, lock, release_buffers};
 pub use hardware::count;
+pub use libraries::cudnn_has_bf16;
 pub use matrix::Matrix;
 pub use products::{Start, batched_product, product};
 pub use survey::survey;

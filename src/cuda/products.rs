@@ -48,8 +48,8 @@ pub fn product(
     let (a, b) = (converted(a, element)?, converted(b, element)?);
     let operand_type = if element == Element::Bf16 { CUDA_R_16BF } else { CUDA_R_32F };
     let compute_type = match precision {
-        Precision::Tf32 => CUBLAS_COMPUTE_32F_FAST_TF32,
-        Precision::F32 | Precision::Bf16 => CUBLAS_COMPUTE_32F,
+        Precision::Tf32 if out.gpu().hardware.has_tf32() => CUBLAS_COMPUTE_32F_FAST_TF32,
+        _ => CUBLAS_COMPUTE_32F,
     };
     let (gpu, beta) = (out.gpu(), if start == Start::Zero { 0.0 } else { 1.0 });
     let queue = gpu.queue()?;

@@ -212,6 +212,7 @@ impl RnnConfig {
                 || self.keep_cells,
             steps: packing.batch_sizes().len(),
             tokens: packing.row_count(),
+            inputs: self.input_size,
             units: self.hidden_sizes.iter().copied().max().unwrap_or(0),
             directions: self.directions(),
         }

@@ -31,7 +31,7 @@ extern "C" fn cuInit(flags: u32) -> i32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDriverGetVersion(version: &mut i32) -> i32 {
-    *version = 13_000;
+    *version = crate::reported_version("STAND_IN_DRIVER", 13_000) as i32;
     0
 }
 
@@ -68,12 +68,11 @@ extern "C" fn cuDeviceTotalMem_v2(bytes: &mut usize, _device: i32) -> i32 {
 }
 
 /// With one multiprocessor the grids are small, so the kernels' loops over them really loop. The
-/// machine's GPUs 0 and 1 are sm_90, GPU 2 is sm_75, and the rest are sm_70.
+/// machine's GPUs 0 and 1 are sm_90, and the rest are sm_70.
 #[unsafe(no_mangle)]
 extern "C" fn cuDeviceGetAttribute(value: &mut i32, attribute: i32, device: i32) -> i32 {
     let capability = match visible_gpus()[device as usize] {
         0 | 1 => 90,
-        2 => 75,
         _ => 70,
     };
     *value = match attribute {

@@ -29,7 +29,7 @@ unsafe extern "C" fn cuModuleLoadData(module: &mut *const Module, image: *const 
     let ptx = unsafe { CStr::from_ptr(image) }.to_string_lossy().into_owned();
     status(INVALID_VALUE, || {
         require(
-            ptx.contains(".version 8.0\n.target sm_75\n"),
+            ptx.contains(".version 8.0\n.target sm_50\n"),
             "some drivers cannot read this PTX",
         )?;
         *module = Box::leak(Box::new(Module { gpu: current_gpu()?, ptx }));

@@ -4,6 +4,9 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
+use packrnn::models::LanguageModel;
+use packrnn::{Module, Weights};
+
 use crate::checkpoints::assert_same_run;
 use crate::program::{SMALL_LM, SMALL_NMT, command, texts};
 use crate::support::*;
@@ -59,7 +62,7 @@ fn devices_lists_what_was_found_and_what_is_missing() -> Outcome {
         &["driver: for CUDA 13.0, at", "cuDNN: 9.19.0, at", libraries.to_str().unwrap()],
     );
     assert_says(&text, &["MISSING: no usable libnccl.so.2", "pip install nvidia-cudnn-cu13"]);
-    assert_says(&text, &["cuda:0: Stand-in, sm_90, 1024 MiB, ready", "NOT USABLE", "needs sm_75"]);
+    assert_says(&text, &["cuda:0: Stand-in, sm_90, 1024 MiB, ready", "sm_70, 1024 MiB, ready"]);
     Ok(())
 }
 
@@ -102,11 +105,44 @@ fn an_unfit_cudnn_on_the_system_does_not_hide_the_one_from_pip() -> Outcome {
 #[test]
 #[ignore = "needs the stand-in"]
 fn a_gpu_without_bf16_refuses_it_or_with_auto_says_so() -> Outcome {
-    let (folder, turing) = (texts(), [("CUDA_VISIBLE_DEVICES", Path::new("2"))]);
+    let (folder, volta) = (texts(), [("CUDA_VISIBLE_DEVICES", Path::new("2"))]);
     let train = format!("{SMALL_LM} --steps 1 --precision bf16 --device");
-    let (is_done, text) = run_with(folder.path(), &format!("{train} cuda"), &turing)?;
+    let (is_done, text) = run_with(folder.path(), &format!("{train} cuda"), &volta)?;
     assert!(!is_done && text.contains("bf16 needs sm_80"), "{text}");
-    let (is_done, text) = run_with(folder.path(), &format!("{train} auto"), &turing)?;
+    let (is_done, text) = run_with(folder.path(), &format!("{train} auto"), &volta)?;
     assert!(is_done && text.contains("Using f32, since cuda:0 lacks bf16"), "{text}");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the stand-in"]
+fn a_cudnn_for_a_newer_cuda_than_the_driver_runs_is_named() -> Outcome {
+    let path = std::env::join_paths([libraries().join("../wheel/nvidia/cudnn/lib"), libraries()])?;
+    let variables = [("STAND_IN_DRIVER", Path::new("12040")), ("LD_LIBRARY_PATH", path.as_ref())];
+    let (is_done, text) =
+        run_with(texts().path(), &format!("{SMALL_LM} --device cuda"), &variables)?;
+    assert!(!is_done);
+    assert_says(&text, &["libcudnn.so.9 is for CUDA 13, and 12 is needed", "nvidia-cudnn-cu12"]);
+    Ok(())
+}
+
+/// cuDNN rounds its states to bf16, and our steps do not. So the weights show which of them ran.
+#[test]
+#[ignore = "needs the stand-in"]
+fn bf16_avoids_a_cudnn_that_is_too_old_for_it() -> Outcome {
+    let folder = texts();
+    let trained = |precision: &str, version: &str| -> Outcome<Weights> {
+        let out = format!("{precision}-{version}");
+        let train =
+            format!("{SMALL_LM} --device cuda --steps 2 --precision {precision} --out {out}");
+        let (is_done, text) =
+            run_with(folder.path(), &train, &[("STAND_IN_CUDNN", version.as_ref())])?;
+        assert!(is_done, "{text}");
+        Ok(LanguageModel::load(folder.path().join(out))?.weights())
+    };
+    let on_cudnn = trained("bf16", "91900")?;
+    assert!(trained("bf16", "91300")? == on_cudnn);
+    assert!(trained("bf16", "91200")? != on_cudnn);
+    assert!(trained("f32", "91200")? == trained("f32", "91300")?);
     Ok(())
 }

@@ -43,7 +43,7 @@ extern "C" fn cudnnSetStream(handle: &mut Handle, stream: usize) -> i32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn cudnnGetVersion() -> usize {
-    real!(cudnnGetVersion()) as usize
+    crate::reported_version("STAND_IN_CUDNN", real!(cudnnGetVersion()) as usize)
 }
 
 #[unsafe(no_mangle)]
