@@ -21,7 +21,7 @@ mod gpu;
 mod hardware;
 mod launch;
 mod libraries;
-#[cfg_attr(not(all(feature = "cuda", target_os = "linux")), path = "no_loader.rs")]
+#[cfg_attr(not(all(feature = "cuda-unpinned", target_os = "linux")), path = "no_loader.rs")]
 mod loader;
 mod matrix;
 mod pool;

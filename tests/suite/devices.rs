@@ -15,7 +15,7 @@ fn unknown_devices_and_precisions_are_refused() {
 #[ignore = "run by the next test, with every GPU hidden"]
 fn a_missing_gpu_is_an_error_that_says_what_to_do_and_auto_says_why() -> Outcome {
     let error = Device::cuda(0).expect_err("no GPU is visible").to_string();
-    if cfg!(all(feature = "cuda", target_os = "linux")) {
+    if cfg!(all(feature = "cuda-unpinned", target_os = "linux")) {
         assert!(error.contains("install") || error.contains("GPU"), "{error}");
     } else {
         assert!(error.contains("feature `cuda`"), "{error}");
