@@ -49,9 +49,8 @@ impl WeightAverage {
         self.mean.extend(means);
         // On the host, a mean that is taken out is updated in place.
         for (name, param) in on_host {
-            let earlier = self.mean.remove(&name).unwrap_or_else(|| param.value().clone());
             let earlier =
-                if earlier.location() == HOST { earlier } else { earlier.moved_to(HOST)? };
+                self.mean.remove(&name).unwrap_or_else(|| param.value().clone()).moved_to(HOST)?;
             self.mean.insert(name, ops::binary(towards, earlier, param.value())?);
         }
         self.count = count;
