@@ -47,7 +47,7 @@ def layers(bench: Bench) -> None:
     targets: Targets = []
     for mode in ("inference", "training"):
         jobs = {name: job_for(name, mode == "training", bench.shrink) for name in SHAPES}
-        width = 1500 // bench.shrink
+        width = models.LARGE // bench.shrink
         jobs["lm-large"] = jobs["lm-medium"] | {"inputs": width, "hidden": width}
         for name, job in jobs.items():
             targets.append((partial(bench.race, f"{name} {mode}", job, peers(bench, job)), 1.0))

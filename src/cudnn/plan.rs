@@ -10,7 +10,7 @@ use crate::cuda::api::Handle;
 use crate::cuda::{Array, Gpu, lock};
 use crate::{Error, Result};
 
-/// One parameter's values, or its gradient, in f32. PyTorch's order of gates and of rows is cuDNN's.
+/// One parameter's values, in f32. PyTorch's order of gates and of rows is cuDNN's.
 pub struct Parameter {
     /// The layer times the count of directions, plus the direction.
     pub direction: usize,

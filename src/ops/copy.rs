@@ -33,29 +33,30 @@ pub fn slice(x: &Tensor, axis: usize, range: Range<usize>) -> Result<Tensor> {
     Ok(slices(x, axis, &[range])?.swap_remove(0))
 }
 
+fn slice_on_cpu(x: &Tensor, axis: usize, range: &Range<usize>) -> Result<Tensor> {
+    let source = x.matrix(axis)?.col_block(columns(x.shape(), axis, range));
+    let mut y = Tensor::unfilled(HOST, &with_axis(x.shape(), axis, range.len()))?;
+    cpu::concatenate_columns(Threads::all(), y.matrix_mut(axis)?, &[source]);
+    Ok(y)
+}
+
 /// Several [`slice`]s of one tensor, which a GPU copies together.
 pub fn slices(x: &Tensor, axis: usize, ranges: &[Range<usize>]) -> Result<Vec<Tensor>> {
-    let (mut all, mut pieces) = (Vec::new(), Vec::new());
+    let Some(gpu) = x.location() else {
+        return ranges.iter().map(|range| slice_on_cpu(x, axis, range)).collect();
+    };
+    let (whole, mut all, mut pieces) = (x.matrix_on(gpu, axis)?, Vec::new(), Vec::new());
     for range in ranges {
-        let (shape, cols) =
-            (with_axis(x.shape(), axis, range.len()), columns(x.shape(), axis, range));
-        let Some(gpu) = x.location() else {
-            let (mut y, source) =
-                (Tensor::unfilled(HOST, &shape)?, x.matrix(axis)?.col_block(cols));
-            cpu::concatenate_columns(Threads::all(), y.matrix_mut(axis)?, &[source]);
-            all.push(y);
-            continue;
-        };
-        let source = x.matrix_on(gpu, axis)?.col_block(cols);
+        let shape = with_axis(x.shape(), axis, range.len());
+        let source = whole.col_block(columns(x.shape(), axis, range));
         // A slice that is one stretch of memory can share it, which saves a launch.
-        all.push(match source.as_aligned_array() {
-            Some(stretch) => Tensor::on_gpu(stretch, &shape),
-            None => {
-                let y = Tensor::unfilled(Some(gpu), &shape)?;
-                pieces.push(Piece::new(y.matrix_on(gpu, axis)?, source));
-                y
-            }
-        });
+        if let Some(stretch) = source.as_aligned_array() {
+            all.push(Tensor::on_gpu(stretch, &shape));
+        } else {
+            let y = Tensor::unfilled(Some(gpu), &shape)?;
+            pieces.push(Piece::new(y.matrix_on(gpu, axis)?, source));
+            all.push(y);
+        }
     }
     cuda::copy(&pieces)?;
     Ok(all)

@@ -81,7 +81,7 @@ pub fn unary(op: Unary, out: &Array, x: &Array) -> Result<()> {
     out.gpu().launch("unary", Work::Threads(out.len()), &[out, x, &op])
 }
 
-/// `out = op(a, b)`. The values of `a` may be `out`.
+/// `out = op(a, b)`.
 pub fn binary(op: Binary, out: &Array, a: &Operand, b: &Operand) -> Result<()> {
     out.gpu().launch("binary", Work::Threads(out.len()), &[out, a, b, &op])
 }
