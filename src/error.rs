@@ -57,6 +57,15 @@ pub enum Error {
         /// What happened, and what can be done.
         reason: String,
     },
+    /// The system refused the memory for an array.
+    #[error("out of memory: an array of shape {shape:?} needs {bytes} bytes")]
+    #[non_exhaustive]
+    Memory {
+        /// The array's shape.
+        shape: Vec<usize>,
+        /// What was asked for.
+        bytes: u64,
+    },
     /// Training met a number that is not finite.
     #[error("step {step}: {quantity} is not finite; try a lower rate")]
     #[non_exhaustive]
@@ -110,6 +119,15 @@ impl Error {
         Self::Device { reason: reason.to_string() }
     }
 
+    /// For an array whose elements are `T`.
+    pub(crate) fn memory<T>(shape: &[usize]) -> Self {
+        let times = |bytes: u64, &axis: &usize| bytes.saturating_mul(axis as u64);
+        Self::Memory {
+            shape: shape.to_vec(),
+            bytes: shape.iter().fold(size_of::<T>() as u64, times),
+        }
+    }
+
     pub(crate) fn io(path: &Path) -> impl Fn(std::io::Error) -> Self {
         move |cause| Self::Io { path: path.to_owned(), cause }
     }
@@ -133,6 +151,22 @@ pub(crate) fn check_size(argument: &str, shape: &[usize]) -> Result<usize> {
             format!("shape {shape:?}"),
         )),
     }
+}
+
+/// An empty vector with room for an array of `shape`. `Vec::with_capacity` would end the process if
+/// there is not enough memory.
+pub(crate) fn room_for<T>(shape: &[usize]) -> Result<Vec<T>> {
+    let mut values = Vec::new();
+    let len = check_size("a result", shape)?;
+    values.try_reserve_exact(len).map_err(|_| Error::memory::<T>(shape))?;
+    Ok(values)
+}
+
+/// As [`room_for`], filled with `value`.
+pub(crate) fn filled_with<T: Clone>(shape: &[usize], value: T) -> Result<Vec<T>> {
+    let mut values = room_for(shape)?;
+    values.resize(shape.iter().product(), value);
+    Ok(values)
 }
 
 pub(crate) fn check_shape(

@@ -29,6 +29,7 @@ mod rng;
 mod shape;
 mod storage;
 mod tensor;
+mod warn;
 mod weights;
 
 pub use ndarray;

@@ -2,10 +2,10 @@
 
 use std::sync::OnceLock;
 
-use crate::Result;
 use crate::cpu::memory::Buffer;
 use crate::cuda::{Array, Gpu};
-use crate::device::Location;
+use crate::device::{HOST, Location};
+use crate::{Error, Result};
 
 /// Elements that belong on the host, or on a GPU. Those of a GPU can lie on either side or on both, and
 /// are copied to a side when it first needs them.
@@ -25,44 +25,50 @@ impl Storage {
         Self { location: Some(array.gpu()), on_host: OnceLock::new(), on_gpu: array.into() }
     }
 
+    /// Elements that there is no memory for. Reading them is an error.
+    pub fn absent() -> Self {
+        Self { location: HOST, on_host: OnceLock::new(), on_gpu: OnceLock::new() }
+    }
+
     /// The elements, if reading them needs no download.
     #[inline]
     pub fn known_values(&self) -> Option<&[f32]> {
         self.on_host.get().map(|values| &**values)
     }
 
+    /// `shape` is the tensor's, here and below.
     #[inline]
-    pub fn values(&self) -> Result<&[f32]> {
+    pub fn values(&self, shape: &[usize]) -> Result<&[f32]> {
         match self.known_values() {
             Some(values) => Ok(values),
-            None => self.download(),
+            None => self.download(shape),
         }
     }
 
-    fn download(&self) -> Result<&[f32]> {
-        let array = self.on_gpu.get().expect("the elements lie on one side at least");
-        let mut values = Buffer::unfilled(array.len());
+    fn download(&self, shape: &[usize]) -> Result<&[f32]> {
+        let array = self.on_gpu.get().ok_or_else(|| Error::memory::<f32>(shape))?;
+        let mut values = Buffer::unfilled(shape)?;
         array.download(&mut values, f32::from_ne_bytes)?;
         Ok(self.on_host.get_or_init(|| values))
     }
 
     /// The elements on the host, to change. A GPU gets them again when it next needs them.
     #[inline]
-    pub fn values_mut(&mut self) -> Result<&mut [f32]> {
-        self.values()?;
+    pub fn values_mut(&mut self, shape: &[usize]) -> Result<&mut [f32]> {
+        self.values(shape)?;
         self.on_gpu.take();
         Ok(self.on_host.get_mut().expect("they were just read"))
     }
 
     /// The elements on `gpu`, if that is where they belong.
-    pub fn array_on(&self, gpu: &'static Gpu) -> Result<Option<&Array>> {
+    pub fn array_on(&self, gpu: &'static Gpu, shape: &[usize]) -> Result<Option<&Array>> {
         if self.location != Some(gpu) {
             return Ok(None);
         }
         if let Some(array) = self.on_gpu.get() {
             return Ok(Some(array));
         }
-        let array = Array::of_floats(gpu, self.values()?)?;
+        let array = Array::of_floats(gpu, self.values(shape)?)?;
         Ok(Some(self.on_gpu.get_or_init(|| array)))
     }
 }

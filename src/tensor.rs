@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use ndarray::{Array, Array1, ArrayD, ArrayRef, ArrayViewD, Dimension, IxDyn};
+use ndarray::{Array, Array1, ArrayD, ArrayRef, ArrayViewD, ArrayViewMut, Dimension, IxDyn};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::cpu::kernels::copy::{copy_of, filled};
@@ -11,7 +11,7 @@ use crate::cpu::memory::Buffer;
 use crate::cpu::threads::Threads;
 use crate::cuda::{self, Element, Gpu};
 use crate::device::{HOST, Location};
-use crate::error::{check_size, ensure};
+use crate::error::{check_size, ensure, room_for};
 use crate::storage::Storage;
 use crate::{Device, Error, Result};
 
@@ -37,9 +37,10 @@ impl Tensor {
     /// A tensor of zeros.
     ///
     /// # Errors
-    /// If the shape has more than 2<sup>32</sup> elements.
+    /// If the shape has more than 2<sup>32</sup> elements, or there is not enough memory.
     pub fn zeros(shape: &[usize]) -> Result<Self> {
-        Ok(Self::on_host(filled(Threads::all(), check_size("zeros", shape)?, 0.0), shape))
+        check_size("zeros", shape)?;
+        Ok(Self::on_host(filled(Threads::all(), shape, 0.0)?, shape))
     }
 
     /// The length of each axis.
@@ -50,9 +51,10 @@ impl Tensor {
     /// The elements in row-major order.
     ///
     /// # Errors
-    /// If the data is on a GPU and cannot be fetched. The same holds for every way of reading.
+    /// If the data is on a GPU and cannot be fetched, or was to be copied from an ndarray when
+    /// there was not enough memory. The same holds for every way of reading.
     pub fn values(&self) -> Result<&[f32]> {
-        self.storage.values()
+        self.storage.values(self.shape())
     }
 
     /// The elements as an ndarray view.
@@ -66,7 +68,10 @@ impl Tensor {
     /// # Errors
     /// If the tensor has another number of axes.
     pub fn to_array<D: Dimension>(&self) -> Result<Array<f32, D>> {
-        self.view()?.to_owned().into_dimensionality().map_err(|_| {
+        let mut values = room_for(self.shape())?;
+        values.extend_from_slice(self.values()?);
+        let array = ArrayD::from_shape_vec(self.shape.clone(), values);
+        array.and_then(ArrayD::into_dimensionality).map_err(|_| {
             Error::shape("to_array", format!("with {} axes", D::NDIM.unwrap_or(0)), self.shape())
         })
     }
@@ -114,8 +119,17 @@ impl Tensor {
         match location {
             _ if location == self.location() => Ok(self.clone()),
             Some(gpu) => Ok(Self::on_gpu(self.array_on(gpu)?, self.shape())),
-            HOST => Ok(Self::on_host(copy_of(Threads::all(), self.values()?), self.shape())),
+            HOST => Ok(Self::on_host(self.copy_on_host()?, self.shape())),
         }
+    }
+
+    fn copy_on_host(&self) -> Result<Buffer> {
+        copy_of(Threads::all(), self.shape(), self.values()?)
+    }
+
+    /// A shape without elements. Reading them is an error, which says that memory ran out.
+    pub(crate) fn absent(shape: &[usize]) -> Self {
+        Self::stored(Storage::absent(), shape)
     }
 
     /// One number. On a GPU it costs no transfer until a kernel reads it as an array.
@@ -148,7 +162,8 @@ impl Tensor {
     /// A tensor of data that is made on the host, such as random draws or a file's numbers. There
     /// must be enough of them.
     pub(crate) fn from_values(shape: &[usize], values: impl Iterator<Item = f32>) -> Result<Self> {
-        let mut buffer = Buffer::unfilled(check_size("a result", shape)?);
+        check_size("a result", shape)?;
+        let mut buffer = Buffer::unfilled(shape)?;
         for (element, value) in buffer.iter_mut().zip(values) {
             *element = value;
         }
@@ -160,11 +175,23 @@ impl Tensor {
         Array1::from(values).into()
     }
 
-    pub(crate) fn copy_of<D: Dimension>(array: &ArrayRef<f32, D>) -> Self {
-        match array.as_slice() {
-            Some(values) => Self::on_host(copy_of(Threads::all(), values), array.shape()),
-            None => array.as_standard_layout().into_owned().into(),
+    pub(crate) fn copy_of<D: Dimension>(array: &ArrayRef<f32, D>) -> Result<Self> {
+        if let Some(values) = array.as_slice() {
+            return Ok(Self::on_host(
+                copy_of(Threads::all(), array.shape(), values)?,
+                array.shape(),
+            ));
         }
+        let mut buffer = Buffer::unfilled(array.shape())?;
+        ArrayViewMut::from_shape(array.raw_dim(), &mut buffer)
+            .expect("the buffer has this shape")
+            .assign(array);
+        Ok(Self::on_host(buffer, array.shape()))
+    }
+
+    /// For conversions that cannot return an error. The first use of the tensor returns it.
+    pub(crate) fn copy_or_absent<D: Dimension>(array: &ArrayRef<f32, D>) -> Self {
+        Self::copy_of(array).unwrap_or_else(|_| Self::absent(array.shape()))
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -179,15 +206,16 @@ impl Tensor {
     /// The elements on the host, to change. They are copied first if another tensor has them too.
     pub(crate) fn values_mut(&mut self) -> Result<&mut [f32]> {
         if !self.is_unique() {
-            let values = copy_of(Threads::all(), self.values()?);
+            let values = self.copy_on_host()?;
             self.storage = Arc::new(Storage::of_buffer(values, self.location()));
         }
-        Arc::get_mut(&mut self.storage).expect("it was made unique above").values_mut()
+        let storage = Arc::get_mut(&mut self.storage).expect("it was made unique above");
+        storage.values_mut(self.shape.slice())
     }
 
     /// The elements on `gpu`, uploaded unless they are there.
     pub(crate) fn array_on(&self, gpu: &'static Gpu) -> Result<cuda::Array> {
-        match self.storage.array_on(gpu)? {
+        match self.storage.array_on(gpu, self.shape())? {
             Some(own) => Ok(own.clone()),
             None => cuda::Array::of_floats(gpu, self.values()?),
         }
@@ -196,7 +224,7 @@ impl Tensor {
     /// The elements on `gpu`, to change. The tensor moves there, and they are copied first if anything
     /// else has them too.
     pub(crate) fn array_mut_on(&mut self, gpu: &'static Gpu) -> Result<cuda::Array> {
-        let array = match self.storage.array_on(gpu)? {
+        let array = match self.storage.array_on(gpu, self.shape())? {
             Some(own) if self.is_unique() && own.is_unique() => own.clone(),
             Some(shared) => cuda::kernels::copy::copy_of(shared, Element::F32)?,
             None => cuda::Array::of_floats(gpu, self.values()?)?,
@@ -209,7 +237,7 @@ impl Tensor {
 impl<D: Dimension> From<Array<f32, D>> for Tensor {
     fn from(array: Array<f32, D>) -> Self {
         if !array.is_standard_layout() {
-            return Self::copy_of(&array);
+            return Self::copy_or_absent(&array);
         }
         let (shape, len) = (array.shape().to_vec(), array.len());
         let (storage, start) = array.into_raw_vec_and_offset();

@@ -256,6 +256,12 @@ fn scatter(
 ) -> Result<()> {
     flow.add_in_place(table.source, table.tensor.location(), table.shape(), |sum| {
         let vectors = ChosenRows { matrix: vectors, rows: &seen.queries.rows };
-        ops::add_weighted_rows(sum, seen.rows.users()?.segments(), weights, vectors)
+        if !seen.rows.picks_few() {
+            return ops::add_weighted_rows(sum, seen.rows.users()?.segments(), weights, vectors);
+        }
+        let (rows, users) = seen.rows.picked()?;
+        let mut terms = ops::filled(sum.location(), &[rows.len(), table.shape()[1]], 0.0)?;
+        ops::add_weighted_rows(&mut terms, users.segments(), weights, vectors)?;
+        ops::add_to_rows(sum, &rows, &terms)
     })
 }

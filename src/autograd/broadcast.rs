@@ -1,7 +1,7 @@
 //! The shapes that operands may be broadcast to.
 
 use crate::error::check_size;
-use crate::packed::{Batch, Form, check_same_rows};
+use crate::packed::{Batch, Form, check_same_rows, warn_of_plain_rows};
 use crate::{Error, Result, ops};
 
 /// The shape that both operands stretch to. A ragged one must keep its tokens on axis 0.
@@ -25,5 +25,11 @@ pub fn common_shape(
         }
     }
     check_size(operation, &shape)?;
+    if let Some(ragged) = a_ragged.xor(b_ragged) {
+        let plain_shape = if a_ragged.is_some() { b_shape } else { a_shape };
+        if plain_shape.len() == shape.len() && plain_shape[0] > 1 {
+            warn_of_plain_rows(operation, ragged);
+        }
+    }
     Ok(shape)
 }

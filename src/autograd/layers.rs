@@ -2,8 +2,9 @@
 
 use super::{Operand, Tape, Var};
 use crate::error::{check_probability, ensure};
+use crate::indices::Indices;
 use crate::packed::{Arrangement, Form, Like, Packing, Padding, Plain, Ragged, RowMap};
-use crate::rnn::RnnOutput;
+use crate::rnn::{Draws, RnnOutput};
 use crate::shape::check_features;
 use crate::{Dropout, LayerNorm, LinearRef, Recorded, Result, Rnn, State};
 
@@ -71,6 +72,16 @@ impl Tape {
         x: &impl Operand<Form = Packing>,
         initial: Option<&State<Var>>,
     ) -> Result<RnnOutput<Packing, Var>> {
+        self.with_rng(|rng| self.record_rnn(rnn, x, initial, Draws::whole(rng)))
+    }
+
+    fn record_rnn(
+        &self,
+        rnn: &Rnn,
+        x: &impl Operand<Form = Packing>,
+        initial: Option<&State<Var>>,
+        draws: Draws,
+    ) -> Result<RnnOutput<Packing, Var>> {
         let input = self.take("rnn", x)?;
         let packing = x.form();
         let save = self.is_recording();
@@ -81,7 +92,7 @@ impl Tape {
         let wants_input = input.wants_gradient();
         let source = input.source;
         let Recorded { output, record } =
-            self.with_rng(|rng| rnn.run(input.tensor, packing, initial.as_ref(), rng, save))?;
+            rnn.run(input.tensor, packing, initial.as_ref(), draws, save)?;
         // The entry's results are the state's parts, the output, and then any cell states.
         let steps = [Some(output.output()), output.cells()].into_iter().flatten().map(Ragged::data);
         let results = output.state().parts().chain(steps).cloned().collect();
@@ -132,6 +143,11 @@ impl Tape {
     }
 
     /// One step of a network with one direction, on `[B, I]`: PyTorch's `LSTMCell` and its kin.
+    ///
+    /// With dropout on, a network's steps on one tape are one loop, which gets the masks that
+    /// [`Self::rnn`] would draw in the place of its first step. So locked, state and weight dropout
+    /// keep one mask throughout, while ordinary dropout and zoneout differ from token to token. A row
+    /// keeps its masks when the state goes through [`Self::slice`] or [`Self::select_rows`].
     pub fn rnn_step(
         &self,
         rnn: &Rnn,
@@ -144,7 +160,25 @@ impl Tape {
             return Err(crate::Error::shape("rnn_step: input", "[B, I]", x.shape()));
         };
         let batch_sizes: &[usize] = if batch > 0 { &[batch] } else { &[] };
-        let packing = Packing::new(batch_sizes, None)?;
-        self.rnn(rnn, &packing.wrap(x), state)?.map_steps(|step| Ok(step.data().clone()))
+        let x = Packing::new(batch_sizes, None)?.wrap(x);
+        let (stepped, sequences) = match self.masks().as_mut() {
+            Some(masks) => {
+                let sequences =
+                    sequences_in(state, batch).unwrap_or_else(|| masks.sequences_of(batch));
+                let run = |draws: Draws| self.record_rnn(rnn, &x, state, draws);
+                (masks.step(rnn.id(), &sequences, run)?, Some(sequences))
+            }
+            None => (self.record_rnn(rnn, &x, state, Draws::whole(None))?, None),
+        };
+        Ok(RnnOutput::new(
+            stepped.output().data().clone(),
+            stepped.cells().map(|cells| cells.data().clone()),
+            stepped.state().map(|part| Var { sequences: sequences.clone(), ..part.clone() }),
+        ))
     }
+}
+
+/// The sequence of each row, if an earlier step made this state.
+fn sequences_in(state: Option<&State<Var>>, rows: usize) -> Option<Indices> {
+    state?.parts().find_map(|part| part.sequences.clone()).filter(|known| known.len() == rows)
 }

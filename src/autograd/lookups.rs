@@ -1,17 +1,28 @@
 //! Embeddings and bags on the tape.
 
 use super::{Operand, Tape, Var};
-use crate::embedding::EmbeddingConfig;
-use crate::packed::{Form, Ids, Like, Plain, check_same_rows};
-use crate::{Bags, Embedding, EmbeddingBag, Recorded, Reduction, Result};
+use crate::embedding::{EmbeddingConfig, Picks};
+use crate::packed::{Form, Ids, Like, Plain, check_paired_rows};
+use crate::{Bags, Embedding, EmbeddingBag, Recorded, Reduction, Result, Rng, Tensor};
 
 impl Tape {
     /// From ids, `[..]`, to their rows, `[.., E]`, with masked dropout if this tape has dropout on.
+    ///
+    /// Plain ids with one axis are what a loop gives at each step. All such calls on one table and
+    /// tape drop the same words, as one call on all the steps would.
     pub fn embed<I: Ids + ?Sized>(&self, embedding: &Embedding, ids: &I) -> Result<Like<I, Var>> {
-        self.lookup(embedding.config(), embedding.weight(), ids)
+        let (config, table) = (embedding.config(), embedding.weight());
+        let is_step = ids.form().sequences().is_none() && ids.id_shape().len() == 1;
+        let look_up = |rng: Option<&mut Rng>| config.lookup_train(table.value(), ids, rng);
+        let looked_up = match self.masks().as_mut() {
+            Some(masks) if is_step => masks.with_kept_rng(table.id(), |rng| look_up(Some(rng)))?,
+            masks => look_up(masks.map(|masks| &mut masks.rng))?,
+        };
+        Ok(ids.form().wrap(self.record_lookup(&table.into(), looked_up)))
     }
 
-    /// As [`Self::embed`], with any `[V, E]` value as the table: PyTorch's `F.embedding`.
+    /// As [`Self::embed`], with any `[V, E]` value as the table: PyTorch's `F.embedding`. Every call
+    /// draws its own mask.
     pub fn lookup<I: Ids + ?Sized>(
         &self,
         config: &EmbeddingConfig,
@@ -19,12 +30,15 @@ impl Tape {
         ids: &I,
     ) -> Result<Like<I, Var>> {
         let table = self.take("lookup", table)?;
-        let Recorded { output, record } =
-            self.with_rng(|rng| config.lookup_train(&table.tensor, ids, rng))?;
-        let source = table.source;
-        Ok(ids.form().wrap(self.record(table.wants_gradient(), output, move |d, flow| {
+        let looked_up = self.with_rng(|rng| config.lookup_train(&table.tensor, ids, rng))?;
+        Ok(ids.form().wrap(self.record_lookup(&table, looked_up)))
+    }
+
+    fn record_lookup(&self, table: &Var, looked_up: Recorded<Tensor, Picks>) -> Var {
+        let (Recorded { output, record }, source) = (looked_up, table.source);
+        self.record(table.wants_gradient(), output, move |d, flow| {
             flow.add_rows(source, &record.table_shape(), || record.backward(&d))
-        })))
+        })
     }
 
     /// `[V, E]`: the gradient of a lookup's table, given that of its output, as an operation that can
@@ -35,7 +49,7 @@ impl Tape {
         ids: &I,
         d_output: &impl Operand,
     ) -> Result<Var> {
-        check_same_rows("lookup_gradient", ids.form().sequences(), d_output.form().sequences())?;
+        check_paired_rows("lookup_gradient", ids.form().sequences(), d_output.form().sequences())?;
         let (input, picks) = (self.take("lookup_gradient", d_output)?, config.pick(ids, None)?);
         let output = picks.backward(&input.tensor)?.to_dense(&picks.table_shape())?;
         Ok(self.record_unary(&input, output, move |d| picks.second_order(&d)))

@@ -4,7 +4,7 @@ use super::derivatives::{BINARY_CROSS_ENTROPY, KL_TERM, Operator, SQUARED_ERROR,
 use super::{Operand, Tape, Var};
 use crate::error::{check_shape, ensure};
 use crate::nn::{Targets, Total};
-use crate::packed::{Form, Ids, Sequences};
+use crate::packed::{Form, Ids, Sequences, check_paired_rows};
 use crate::{CrossEntropy, Error, LinearRef, Loss, Recorded, Result};
 
 /// The target of an element-wise loss has the shape of the prediction, or is a single `f32`.
@@ -123,12 +123,8 @@ impl Tape {
         loss: Operator,
     ) -> Result<Var> {
         let (own, wanted) = (prediction.var(), target.var());
-        crate::packed::check_same_rows(
-            operation,
-            prediction.form().sequences(),
-            target.form().sequences(),
-        )?;
         if !wanted.shape().is_empty() {
+            check_paired_rows(operation, prediction.form().sequences(), target.form().sequences())?;
             check_shape(format_args!("{operation}: target"), wanted.shape(), own.shape())?;
         }
         self.broadcast(operation, &own, &wanted, loss)

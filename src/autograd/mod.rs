@@ -26,6 +26,7 @@ mod flow;
 mod layers;
 mod lookups;
 mod losses;
+mod masks;
 mod norms;
 mod products;
 mod sequences;

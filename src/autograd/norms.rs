@@ -6,7 +6,7 @@ use super::shapes::check_free_axis;
 use super::{Operand, Tape, Var};
 use crate::error::check_shape;
 use crate::ops::{binary, unary};
-use crate::packed::{Either, Form, Join, Like, check_same_rows};
+use crate::packed::{Either, Form, Join, Like, check_paired_rows};
 use crate::primitives::{Binary, Unary};
 use crate::{Error, Result, Tensor};
 
@@ -32,7 +32,7 @@ impl Tape {
     ) -> Result<Either<A, B, Var>> {
         let operation = "cosine_similarity";
         let (left, right) = (self.take(operation, a)?, self.take(operation, b)?);
-        check_same_rows(operation, a.form().sequences(), b.form().sequences())?;
+        check_paired_rows(operation, a.form().sequences(), b.form().sequences())?;
         check_shape(operation, right.shape(), left.shape())?;
         check_free_axis(operation, a, left.shape(), axis)?;
         check_free_axis(operation, b, right.shape(), axis)?;

@@ -18,7 +18,14 @@ impl Tape {
     ) -> Result<L::Of<Var>> {
         let (input, plain) = (self.take(operation, x)?, map.untyped());
         let output = plain.forward(&input.tensor)?;
-        Ok(map.target().wrap(self.record_unary(&input, output, move |d| plain.backward(&d))))
+        let (source, shape) = (input.source, input.shape().to_vec());
+        Ok(map.target().wrap(self.record(input.wants_gradient(), output, move |d, flow| {
+            if plain.picks_few() {
+                flow.add_in_place(source, d.location(), &shape, |sum| plain.add_backward(sum, &d))
+            } else {
+                flow.add(source, || plain.backward(&d))
+            }
+        })))
     }
 
     /// Packs a padded batch. The padding's gradient is exactly zero.
@@ -165,6 +172,7 @@ impl Tape {
     /// From `[N, ..]` to `[groups, ..]`: a scatter or segment reduction.
     pub fn reduce(&self, x: &impl Operand, groups: &Groups, reduction: Reduction) -> Result<Var> {
         let input = self.take("reduce", x)?;
+        groups.warn_of_another_order(x);
         let Recorded { output, record } = groups.reduce_train(&input.tensor, reduction)?;
         Ok(self.record_unary(&input, output, move |d| record.backward(&d)))
     }
@@ -219,7 +227,12 @@ impl Tape {
     /// If no sequence is that long.
     pub fn time_step(&self, x: &impl Operand<Form = Packing>, step: usize) -> Result<Var> {
         match x.form().step_offsets().get(step..=step.saturating_add(1)) {
-            Some(&[start, end]) => self.slice(&x.var(), 0, start..end),
+            Some(&[start, end]) => {
+                if let Some(masks) = self.masks().as_mut() {
+                    masks.note_time_step(x.form(), step);
+                }
+                self.slice(&x.var(), 0, start..end)
+            }
             _ => Err(Error::invalid(
                 "time_step",
                 format!("a step below {}", x.form().batch_sizes().len()),

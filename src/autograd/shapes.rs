@@ -4,7 +4,9 @@ use std::ops::{Bound, RangeBounds};
 
 use super::{Operand, Tape, Var};
 use crate::error::{check_shape, ensure};
-use crate::packed::{Batch, Form, Ids, Like, Plain, RowMap, check_ids, check_same_rows};
+use crate::packed::{
+    Batch, Form, Ids, Like, Plain, RowMap, check_ids, check_paired_rows, check_same_rows,
+};
 use crate::shape::{check_axis, fold, with_axis, without_axis};
 use crate::{Error, Result, ops};
 
@@ -30,7 +32,7 @@ impl Tape {
     /// The same elements in another shape.
     pub fn reshape<X: Operand>(&self, x: &X, shape: &[usize]) -> Result<Like<X, Var>> {
         let input = self.take("reshape", x)?;
-        let old = input.shape().to_vec();
+        let old = input.shape();
         if x.form().sequences().is_some() && shape.first() != old.first() {
             return Err(Error::shape(
                 "reshape",
@@ -38,9 +40,7 @@ impl Tape {
                 shape,
             ));
         }
-        Ok(x.form().wrap(
-            self.record_unary(&input, input.tensor.reshape(shape)?, move |d| d.reshape(&old)),
-        ))
+        Ok(x.form().wrap(self.record_reshape(&input, shape)?))
     }
 
     /// The same elements with a new axis of size 1.
@@ -66,6 +66,9 @@ impl Tape {
         let input = self.take("transpose", x)?;
         check_free_axis("transpose", x, input.shape(), a)?;
         check_free_axis("transpose", x, input.shape(), b)?;
+        if a == b {
+            return Ok(x.form().wrap(input));
+        }
         Ok(x.form().wrap(self.record_unary(
             &input,
             ops::swap_axes(&input.tensor, a, b)?,
@@ -104,11 +107,16 @@ impl Tape {
             return Ok(x.form().wrap(input));
         }
         let output = ops::slice(&input.tensor, axis, start..end)?;
-        Ok(x.form().wrap(self.record(input.wants_gradient(), output, move |d, flow| {
+        let part = self.record(input.wants_gradient(), output, move |d, flow| {
             flow.add_in_place(source, d.location(), &shape, |sum| {
                 ops::add_to_slice(sum, axis, start..end, &d)
             })
-        })))
+        });
+        let sequences = match axis {
+            0 => input.sequences.map(|all| all[start..end].to_vec().into()),
+            _ => input.sequences,
+        };
+        Ok(x.form().wrap(Var { sequences, ..part }))
     }
 
     /// Joins `parts` along an axis that they have. To mix in a constant, make it a [`Var::from`] it.
@@ -184,7 +192,7 @@ impl Tape {
     ) -> Result<Like<X, Var>> {
         let (input, shape) = (self.take("gather", x)?, index.id_shape());
         check_free_axis("gather", x, input.shape(), axis)?;
-        check_same_rows("gather", x.form().sequences(), index.form().sequences())?;
+        check_paired_rows("gather", x.form().sequences(), index.form().sequences())?;
         let (picks, size) = (shape.get(axis).copied().unwrap_or(1), input.shape()[axis]);
         check_shape("gather: index", &shape, &with_axis(input.shape(), axis, picks))?;
         let inner = fold(&shape, axis + 1).1;
@@ -202,6 +210,9 @@ impl Tape {
     pub fn select_rows(&self, x: &impl Operand<Form = Plain>, indices: &[usize]) -> Result<Var> {
         let input = self.take("select_rows", x)?;
         check_axis("select_rows", input.shape(), 0)?;
-        self.move_rows("select_rows", &input, &RowMap::rows(input.shape()[0], indices)?)
+        let rows =
+            self.move_rows("select_rows", &input, &RowMap::rows(input.shape()[0], indices)?)?;
+        let sequences = input.sequences.map(|all| indices.iter().map(|&row| all[row]).collect());
+        Ok(Var { sequences, ..rows })
     }
 }

@@ -1,10 +1,12 @@
 //! The list of recorded operations, and the pass back over it.
 
-use std::cell::RefCell;
+use std::cell::{RefCell, RefMut};
+use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
 
 use super::flow::Flow;
+use super::masks::Masks;
 use super::var::Source;
 use super::{Operand, Var};
 use crate::error::{check_shape, ensure};
@@ -24,7 +26,8 @@ type Backward = Box<dyn FnOnce(Vec<Option<Tensor>>, &mut Flow) -> Result<()> + S
 pub struct Tape {
     id: u64,
     recording: bool,
-    rng: RefCell<Option<Rng>>,
+    /// `None` if dropout is off.
+    masks: RefCell<Option<Masks>>,
     log: RefCell<Log>,
 }
 
@@ -34,6 +37,8 @@ struct Log {
     entries: Vec<(Range<usize>, Backward)>,
     nodes: usize,
     inputs: Vec<(usize, Vec<usize>)>,
+    /// Where the gradient of each value in each new shape goes.
+    reshaped: HashMap<(Source, Vec<usize>), Source>,
 }
 
 impl Tape {
@@ -49,13 +54,18 @@ impl Tape {
 
     /// A tape that only computes, with dropout off: PyTorch's `eval` and `no_grad` together.
     pub fn inference() -> Self {
-        Self { id: fresh_id(), recording: false, rng: RefCell::default(), log: RefCell::default() }
+        Self {
+            id: fresh_id(),
+            recording: false,
+            masks: RefCell::default(),
+            log: RefCell::default(),
+        }
     }
 
-    /// The same tape with dropout on.
+    /// The same tape with dropout on. If it was on already, loops draw their masks anew from here.
     #[must_use]
     pub fn with_dropout(self, rng: &mut Rng) -> Self {
-        Self { rng: Some(rng.fork()).into(), ..self }
+        Self { masks: Some(Masks::new(rng.fork())).into(), ..self }
     }
 
     /// Makes `x` a value whose gradient [`Gradients::input`] will give.
@@ -116,7 +126,7 @@ impl Tape {
         if loss.tensor.len() != 1 {
             return Err(Error::shape("backward: loss", "[] (a scalar)", loss.shape()));
         }
-        let Log { entries, nodes, inputs } = self.log.into_inner();
+        let Log { entries, nodes, inputs, .. } = self.log.into_inner();
         Gradients::from_pass(|gradients| {
             let mut flow = Flow { nodes: vec![None; nodes], gradients };
             let one = Tensor::scalar(loss.tensor.location(), 1.0);
@@ -155,7 +165,11 @@ impl Tape {
 
     /// Calls `draw` with the generator, if dropout is on.
     pub(super) fn with_rng<T>(&self, draw: impl FnOnce(Option<&mut Rng>) -> T) -> T {
-        draw(self.rng.borrow_mut().as_mut())
+        draw(self.masks().as_mut().map(|masks| &mut masks.rng))
+    }
+
+    pub(super) fn masks(&self) -> RefMut<'_, Option<Masks>> {
+        self.masks.borrow_mut()
     }
 
     pub(super) fn is_recording(&self) -> bool {
@@ -166,7 +180,7 @@ impl Tape {
         let nodes = &mut self.log.borrow_mut().nodes;
         let source = if tracked { Source::Node(*nodes) } else { Source::Nowhere };
         *nodes += usize::from(tracked);
-        Var { tensor, source, tape: Some(self.id) }
+        Var { tensor, source, tape: Some(self.id), sequences: None }
     }
 
     /// Records an operation with several results, if a gradient is `wanted` through it.
@@ -213,12 +227,27 @@ impl Tape {
         let source = x.source;
         self.record(x.wants_gradient(), output, move |d, flow| flow.add(source, || backward(d)))
     }
+
+    /// Reshaping costs nothing, so a loop may reshape a long value at every step and then pick from it.
+    /// All such results share one gradient, since a whole one for each step would take quadratic time.
+    pub(super) fn record_reshape(&self, x: &Var, shape: &[usize]) -> Result<Var> {
+        let (tensor, key) = (x.tensor.reshape(shape)?, (x.source, shape.to_vec()));
+        if let Some(&source) = self.log.borrow().reshaped.get(&key) {
+            return Ok(Var { tensor, source, tape: Some(self.id), sequences: None });
+        }
+        let old = x.shape().to_vec();
+        let result = self.record_unary(x, tensor, move |d| d.reshape(&old));
+        if result.wants_gradient() {
+            self.log.borrow_mut().reshaped.insert(key, result.source);
+        }
+        Ok(result)
+    }
 }
 
 impl fmt::Debug for Tape {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let mut fields = f.debug_struct("Tape");
-        fields.field("recording", &self.recording).field("dropout", &self.rng.borrow().is_some());
+        fields.field("recording", &self.recording).field("dropout", &self.masks.borrow().is_some());
         fields.field("operations", &self.log.borrow().entries.len()).finish()
     }
 }

@@ -1,10 +1,11 @@
 //! Values on a tape, and what can stand for one.
 
+use crate::indices::Indices;
 use crate::packed::{Arrangement, Batch, Data, Floats, Ragged, plain_batch};
 use crate::{Error, Gradients, Param, Result, State, Tensor};
 
 /// Where a value's gradient goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Source {
     Nowhere,
     Node(usize),
@@ -20,6 +21,9 @@ pub struct Var {
     pub(super) tensor: Tensor,
     pub(super) source: Source,
     pub(super) tape: Option<u64>,
+    /// In a state from `rnn_step`, the sequence of each row. It lets a row keep its locked dropout
+    /// masks when a loop drops or reorders rows.
+    pub(super) sequences: Option<Indices>,
 }
 
 impl Var {
@@ -54,14 +58,14 @@ impl Var {
 
 impl From<Tensor> for Var {
     fn from(tensor: Tensor) -> Self {
-        Self { tensor, source: Source::Nowhere, tape: None }
+        Self { tensor, source: Source::Nowhere, tape: None, sequences: None }
     }
 }
 
 impl From<&Param> for Var {
     fn from(param: &Param) -> Self {
         let source = param.handle().map_or(Source::Nowhere, Source::Param);
-        Self { tensor: param.value().clone(), source, tape: None }
+        Self { tensor: param.value().clone(), source, tape: None, sequences: None }
     }
 }
 

@@ -5,7 +5,7 @@ use crate::error::{check_shape, check_size};
 use crate::indices::{Indices, NO_ROW};
 use crate::mask::Mask;
 use crate::ops::{self, Gradient};
-use crate::packed::{Arrangement, Groups, Ids, Offsets, check_ids};
+use crate::packed::{Groups, Ids, check_ids};
 use crate::param::Handle;
 use crate::primitives::Binary;
 use crate::{Gradients, Recorded, Result, Rng, RowGradient, Tensor};
@@ -95,24 +95,14 @@ impl Picks {
     }
 
     pub(super) fn uses(&self) -> Result<Uses> {
-        // Both numbers fit in 32 bits, and sorting them as one is much faster than sorting by a key.
-        let counted = self.rows.iter().enumerate().filter(|(_, row)| self.counts(**row));
-        let mut pairs: Vec<_> =
-            counted.map(|(pick, &row)| (row as u64) << 32 | pick as u64).collect();
-        pairs.sort_unstable();
-        let mut table_rows = Vec::new();
-        let mut sizes = Vec::new();
+        let counted = self.rows.iter().map(|&row| if self.counts(row) { row } else { NO_ROW });
+        let (table_rows, picks) = Groups::by_used_owner(counted)?;
         let mut factors = Vec::new();
-        for same in pairs.chunk_by(|a, b| a >> 32 == b >> 32) {
-            let row = (same[0] >> 32) as usize;
-            let frequency = if self.config.scale_grad_by_freq { same.len() as f32 } else { 1.0 };
-            table_rows.push(row);
-            sizes.push(same.len());
-            factors.resize(factors.len() + same.len(), self.dropout_factor(row) / frequency);
+        for (&row, &count) in table_rows.iter().zip(picks.offsets().lengths()) {
+            let frequency = if self.config.scale_grad_by_freq { count as f32 } else { 1.0 };
+            factors.resize(factors.len() + count, self.dropout_factor(row) / frequency);
         }
-        let members = pairs.iter().map(|&pair| pair as u32 as usize).collect();
-        let picks = Groups::new(Offsets::from_lengths(&sizes)?, members, self.rows.len());
-        Ok(Uses { table_rows: table_rows.into(), picks, factors })
+        Ok(Uses { table_rows, picks, factors })
     }
 
     /// The table's gradient. Repeated ids add in the order of the batch.

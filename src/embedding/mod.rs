@@ -14,3 +14,5 @@ pub use bag_layer::{BagRecord, EmbeddingBag};
 pub use config::EmbeddingConfig;
 pub use layer::Embedding;
 pub use lookup::LookupRecord;
+
+pub(crate) use lookup::Picks;

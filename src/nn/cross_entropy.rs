@@ -3,7 +3,7 @@
 use super::{Loss, Total};
 use crate::error::{check_non_negative, check_probability, check_shape};
 use crate::indices::NO_ROW;
-use crate::packed::{Form, Id, Ids, Sequences, check_ids, check_same_rows};
+use crate::packed::{Form, Id, Ids, Sequences, check_ids, check_paired_rows};
 use crate::primitives::Labels;
 use crate::{Error, Result, Tensor, ops};
 
@@ -72,7 +72,7 @@ impl Targets {
         let Some((&count, tokens)) = shape.split_last() else {
             return Err(Error::shape("cross_entropy: logits", "[.., classes]", shape));
         };
-        check_same_rows("cross_entropy", sequences, targets.form().sequences())?;
+        check_paired_rows("cross_entropy", sequences, targets.form().sequences())?;
         check_shape(
             format_args!("cross_entropy: targets for logits {shape:?}"),
             &targets.id_shape(),

@@ -13,8 +13,9 @@ use crate::{Result, Rng, Tensor, ops};
 #[derive(Clone, Debug)]
 pub struct Dropout {
     mask: Mask,
-    /// For a locked mask, the sequence of each row.
-    sequences: Option<Indices>,
+    /// The mask's row for each row of the data, unless that is the row's own number. For a locked mask
+    /// it is the row's sequence.
+    mask_rows: Option<Indices>,
 }
 
 impl Dropout {
@@ -24,12 +25,16 @@ impl Dropout {
     /// Unless `p` is from 0 to 1.
     pub fn new(p: f32, rng: &mut Rng) -> Result<Self> {
         check_probability("dropout", p)?;
-        Ok(Self { mask: Mask::new(rng.bits(), p), sequences: None })
+        Ok(Self { mask: Mask::new(rng.bits(), p), mask_rows: None })
     }
 
     /// A locked (variational) mask for a ragged batch: each sequence has one mask for all its steps.
     pub fn locked(p: f32, arrangement: &impl Arrangement, rng: &mut Rng) -> Result<Self> {
-        Ok(Self { sequences: Some(RowMap::repeat(arrangement).rows), ..Self::new(p, rng)? })
+        Ok(Self { mask_rows: Some(RowMap::repeat(arrangement).rows), ..Self::new(p, rng)? })
+    }
+
+    pub(crate) fn of_mask(mask: Mask, mask_rows: Option<Indices>) -> Self {
+        Self { mask, mask_rows }
     }
 
     /// `x` times the mask.
@@ -38,16 +43,16 @@ impl Dropout {
     /// If the mask is locked to a batch with another count of rows.
     pub fn apply<X: Floats>(&self, x: &X) -> Result<Like<X, Tensor>> {
         let input = x.tensor();
-        let Some(sequences) = &self.sequences else {
+        let Some(mask_rows) = &self.mask_rows else {
             return Ok(x.form().wrap(ops::dropout(&input, self.mask)?));
         };
-        let fits = input.shape().first() == Some(&sequences.len());
+        let fits = input.shape().first() == Some(&mask_rows.len());
         ensure(
             fits,
             "locked dropout",
-            format_args!("{} rows", sequences.len()),
+            format_args!("{} rows", mask_rows.len()),
             format_args!("{:?}", input.shape()),
         )?;
-        Ok(x.form().wrap(ops::dropout_by_row(&input, self.mask, sequences)?))
+        Ok(x.form().wrap(ops::dropout_by_row(&input, self.mask, mask_rows)?))
     }
 }

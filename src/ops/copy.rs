@@ -15,8 +15,8 @@ use crate::{Result, Tensor};
 
 pub fn filled(location: Location, shape: &[usize], value: f32) -> Result<Tensor> {
     let Some(gpu) = location else {
-        let len = check_size("a result", shape)?;
-        return Ok(Tensor::on_host(cpu::filled(Threads::all(), len, value), shape));
+        check_size("a result", shape)?;
+        return Ok(Tensor::on_host(cpu::filled(Threads::all(), shape, value)?, shape));
     };
     let y = Tensor::unfilled(location, shape)?;
     cuda::fill(&y.matrix_on(gpu, 0)?, value)?;
@@ -116,5 +116,5 @@ pub fn swap_axes(x: &Tensor, a: usize, b: usize) -> Result<Tensor> {
     }
     let mut view = x.view()?;
     view.swap_axes(a, b);
-    Ok(Tensor::copy_of(&view))
+    Tensor::copy_of(&view)
 }

@@ -93,7 +93,7 @@ fn fused_on_cpu(
     let block_tokens = (BLOCK_LOGITS / classes.max(1)).max(BLOCK_TOKENS);
     for tokens in at_least_one_part(inputs.rows(), block_tokens) {
         let block = inputs.row_block(tokens.clone());
-        let mut logits = MatBuf::unfilled(tokens.len(), classes);
+        let mut logits = MatBuf::unfilled(tokens.len(), classes)?;
         layer.forward_on_cpu(threads, logits.view_mut(), block)?;
         losses.extend(cpu::losses(threads, labels, tokens.start, logits.view_mut(), d_losses));
         if let (Some((_, sums)), Some(d_x)) = (&mut backward, &mut d_x) {

@@ -44,12 +44,16 @@ impl RowGradient {
         gather(&self.values, &places_in(&self.rows, rows), 0.0)
     }
 
-    fn plus(&self, other: &Self) -> Result<Self> {
-        let mut rows = [self.rows(), other.rows()].concat();
-        rows.sort();
+    /// The terms are added in their order.
+    fn plus(&self, terms: &[Self]) -> Result<Self> {
+        let mut rows = self.rows().to_vec();
+        rows.extend(terms.iter().flat_map(Self::rows));
+        rows.sort_unstable();
         rows.dedup();
         let mut values = self.values_for(&rows)?;
-        add_to_rows(&mut values, &places_in(&rows, &other.rows), &other.values)?;
+        for term in terms {
+            add_to_rows(&mut values, &places_in(&rows, &term.rows), &term.values)?;
+        }
         Ok(Self { rows: rows.into(), values })
     }
 }
@@ -107,12 +111,70 @@ impl Gradient {
         let Some(earlier) = earlier else { return Ok(self) };
         Ok(match (earlier, self) {
             (Self::Dense(a), Self::Dense(b)) => Self::Dense(binary(Binary::Add, a, &b)?),
-            (Self::Rows(a), Self::Rows(b)) => Self::Rows(a.plus(&b)?),
+            (Self::Rows(a), Self::Rows(b)) => Self::Rows(a.plus(&[b])?),
             (Self::Dense(mut table), Self::Rows(rows))
             | (Self::Rows(rows), Self::Dense(mut table)) => {
                 rows.add_to(&mut table)?;
                 Self::Dense(table)
             }
         })
+    }
+}
+
+/// A gradient to which a loop may add a few rows at each of many steps.
+///
+/// Merging two gradients by row copies both. So small terms wait until they have as many rows as the
+/// total has, which keeps the whole cost linear.
+#[derive(Clone, Debug)]
+pub struct Accumulator {
+    total: Gradient,
+    /// There are some only if the total is by row.
+    waiting: Vec<RowGradient>,
+    waiting_rows: usize,
+}
+
+impl Accumulator {
+    pub fn new(total: Gradient) -> Self {
+        Self { total, waiting: Vec::new(), waiting_rows: 0 }
+    }
+
+    pub fn plus(mut self, term: Gradient) -> Result<Self> {
+        match (&self.total, term) {
+            (Gradient::Rows(total), Gradient::Rows(term)) => {
+                // An empty term counts too, so that the list cannot grow without end.
+                self.waiting_rows += term.rows.len().max(1);
+                self.waiting.push(term);
+                if self.waiting_rows < total.rows.len() {
+                    Ok(self)
+                } else {
+                    self.sum().map(Self::new)
+                }
+            }
+            (_, term) => term.added_to(Some(self.into_sum()?)).map(Self::new),
+        }
+    }
+
+    pub fn sum(&self) -> Result<Gradient> {
+        match &self.total {
+            Gradient::Rows(total) if !self.waiting.is_empty() => {
+                total.plus(&self.waiting).map(Gradient::Rows)
+            }
+            total => Ok(total.clone()),
+        }
+    }
+
+    /// As [`Self::sum`]. The result shares its elements with nothing here, so it can change in place.
+    pub fn into_sum(self) -> Result<Gradient> {
+        self.sum()
+    }
+
+    /// What can be said of the parameter that this is the gradient of.
+    pub fn describe(&self) -> String {
+        match &self.total {
+            Gradient::Dense(values) => format!("a parameter of shape {:?}", values.shape()),
+            Gradient::Rows(rows) => {
+                format!("a table with rows of shape {:?}", &rows.values.shape()[1..])
+            }
+        }
     }
 }

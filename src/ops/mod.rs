@@ -34,11 +34,11 @@ pub use copy::{add_to_slice, concatenate, filled, slice, slices, swap_axes};
 pub use cross_entropy::{cross_entropy, cross_entropy_backward, linear_cross_entropy};
 pub use dropout::{dropout, dropout_by_row, dropped_marks};
 pub use elementwise::{binary, unary};
-pub use gradient::{Gradient, RowGradient};
+pub use gradient::{Accumulator, Gradient, RowGradient};
 pub use gradient_sum::GradientSum;
 pub use norms::{orthonormal_rows, shrink_factors};
 pub use products::{Affine, AffineSums, batched_product};
-pub use rows::{gather, gather_scaled, scale_rows};
+pub use rows::{add_to_rows, gather, gather_scaled, scale_rows};
 pub use segments::{Reduced, Winners, largest_of_segments, reduce, segment_totals, weighted_sums};
 pub use softmax::{
     log_softmax, segment_softmax, segment_softmax_backward, softmax, softmax_backward,

@@ -62,7 +62,7 @@ impl Affine<'_> {
 
     pub(super) fn forward_on_cpu(self, threads: Threads, y: MatMut, x: Mat) -> Result<()> {
         let bias = self.bias.map(|bias| bias.value().values()).transpose()?;
-        let panels = self.weight.on_cpu()?.panels(threads, Layout::Transposed);
+        let panels = self.weight.on_cpu()?.panels(threads, Layout::Transposed)?;
         product(threads, y, Start::bias(bias), x, panels);
         Ok(())
     }
@@ -73,7 +73,7 @@ impl Affine<'_> {
         d_x: MatMut,
         d_y: Mat,
     ) -> Result<()> {
-        let panels = self.weight.on_cpu()?.panels(threads, Layout::Plain);
+        let panels = self.weight.on_cpu()?.panels(threads, Layout::Plain)?;
         product(threads, d_x, Start::Zero, d_y, panels);
         Ok(())
     }
@@ -122,7 +122,7 @@ pub fn batched_product(a: &Tensor, b: &Tensor, transposed: Transposed) -> Result
     match y.location() {
         HOST => {
             let (out, left, right) = (y.matrix_mut(axis)?, a.matrix(axis)?, b.matrix(axis)?);
-            matmul::batched_product(Threads::all(), out, left, right, transposed, rows, cols);
+            matmul::batched_product(Threads::all(), out, left, right, transposed, rows, cols)?;
         }
         Some(gpu) => {
             let (left, right) = (a.matrix_on(gpu, axis)?, b.matrix_on(gpu, axis)?);

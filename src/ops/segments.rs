@@ -62,7 +62,7 @@ impl Reduced {
                 let winners = if let Some(Winners::OnHost(all)) = winners { &all[..] } else { &[] };
                 let (x, y, d) = (input.matrix(1)?, output.matrix(1)?, d_output.matrix(1)?);
                 let reduced = cpu::Reduced { reduction: *reduction, segments, x, y, winners };
-                cpu::reduce_backward(Threads::all(), d_input.matrix_mut(1)?, reduced, d);
+                cpu::reduce_backward(Threads::all(), d_input.matrix_mut(1)?, reduced, d)?;
             }
             Some(gpu) => {
                 let winners =
@@ -113,7 +113,7 @@ fn extremes(
         HOST => {
             let (out, x, factors) =
                 (y.values_mut()?, x.matrix(1)?, factors.map(Tensor::values).transpose()?);
-            Winners::OnHost(cpu::extremes(Threads::all(), out, x, segments, factors, extreme))
+            Winners::OnHost(cpu::extremes(Threads::all(), out, x, segments, factors, extreme)?)
         }
         Some(gpu) => {
             let (out, x) = (y.matrix_on(gpu, 1)?, x.matrix_on(gpu, 1)?);

@@ -17,7 +17,7 @@ impl Tensor {
     pub(super) fn unfilled(location: Location, shape: &[usize]) -> Result<Self> {
         let len = check_size("a result", shape)?;
         Ok(match location {
-            HOST => Self::on_host(Buffer::unfilled(len), shape),
+            HOST => Self::on_host(Buffer::unfilled(shape)?, shape),
             Some(gpu) => Self::on_gpu(Array::unfilled(gpu, len, Element::F32)?, shape),
         })
     }

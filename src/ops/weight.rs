@@ -49,6 +49,11 @@ impl Weight {
         &self.device
     }
 
+    /// Whether one is a clone of the other, and neither has changed since.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.forms, &other.forms)
+    }
+
     pub(super) fn on_cpu(&self) -> Result<matmul::Weight<'_>> {
         let (matrix, format) = (self.value.features()?, self.device.cpu_format());
         Ok(matmul::Weight { matrix, format, cache: &self.forms.cpu })

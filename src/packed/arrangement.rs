@@ -2,7 +2,8 @@
 
 use std::fmt::Debug;
 
-use crate::error::ensure;
+use crate::error::{ensure, room_for};
+use crate::warn::WarnOnce;
 use crate::{Error, Result};
 
 /// The most tokens, and the most sequences, in one batch.
@@ -81,6 +82,39 @@ pub fn check_same_rows(
     Err(Error::invalid(operation, format!("both sides to have {}", describe(a)), describe(b)))
 }
 
+/// As [`check_same_rows`], for an operation that also pairs a ragged batch with plain rows.
+pub fn check_paired_rows(
+    operation: &str,
+    a: Option<&dyn Sequences>,
+    b: Option<&dyn Sequences>,
+) -> Result<()> {
+    if let Some(ragged) = a.xor(b) {
+        warn_of_plain_rows(operation, ragged);
+    }
+    check_same_rows(operation, a, b)
+}
+
+/// Plain rows usually come one sequence after another, and a pack's rows usually do not.
+pub fn warn_of_plain_rows(operation: &str, ragged: &dyn Sequences) {
+    static PLAIN_ROWS: WarnOnce = WarnOnce::new();
+
+    if !is_end_to_end(ragged) {
+        PLAIN_ROWS.warn(format_args!(
+            "{operation} pairs plain rows with a pack in packed order: step 0 of every sequence, \
+             then step 1, and so on. If the rows go one sequence after another, this shuffles them: \
+             pack them too, as with `pack_padded` or `PackedSequence::from_slices`. If they are in \
+             packed order, say so with `pack.in_packed_order(rows)`, or give `pack.data()` for the pack."
+        ));
+    }
+}
+
+/// Whether the rows are those of the first sequence, then those of the second, and so on.
+fn is_end_to_end(ragged: &dyn Sequences) -> bool {
+    let rows_of = |(sequence, &length)| (0..length).map(move |step| ragged.row(sequence, step));
+    ragged.order().is_none()
+        || ragged.sizes().iter().enumerate().flat_map(rows_of).eq(0..ragged.row_count())
+}
+
 /// Zero, and then the running totals.
 pub(super) fn running_totals(argument: &str, sizes: &[usize]) -> Result<Vec<usize>> {
     let total = sizes.iter().fold(0usize, |total, &size| total.saturating_add(size));
@@ -90,7 +124,7 @@ pub(super) fn running_totals(argument: &str, sizes: &[usize]) -> Result<Vec<usiz
         format_args!("at most {MAX_TOKENS} entries with a sum of at most {MAX_TOKENS}"),
         format_args!("{} with a sum of {total}", sizes.len()),
     )?;
-    let mut totals = Vec::with_capacity(sizes.len() + 1);
+    let mut totals = room_for(&[sizes.len() + 1])?;
     totals.push(0);
     for size in sizes {
         totals.push(totals[totals.len() - 1] + size);

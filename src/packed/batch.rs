@@ -109,7 +109,8 @@ pub fn check_ids<I: Ids + ?Sized>(
     let row = |id: i128| {
         if ignored(id) { NO_ROW } else { usize::try_from(id).unwrap_or(count).min(count) }
     };
-    let rows: Vec<_> = ids.each_id().map(row).collect();
+    let mut rows = crate::error::room_for(&shape)?;
+    rows.extend(ids.each_id().map(row));
     let is_wrong = |&(_, id): &(usize, i128)| !ignored(id) && !(0..count as i128).contains(&id);
     match rows.contains(&count).then(|| ids.each_id().enumerate().find(is_wrong)).flatten() {
         Some((at, id)) => {
@@ -181,7 +182,7 @@ impl Floats for f32 {
 
 impl<S: ndarray::Data<Elem = f32>, D: Dimension> Floats for ArrayBase<S, D> {
     fn tensor(&self) -> Tensor {
-        Tensor::copy_of(self)
+        Tensor::copy_or_absent(self)
     }
 
     fn with_view(&self, read: impl FnOnce(ArrayViewD<f32>) -> Result<()>) -> Result<()> {

@@ -1,6 +1,9 @@
 //! Rows sorted into groups: the basis of scatter and segment reductions, pooling and bags.
 
-use super::{Arrangement, Ids, Offsets, Ragged, Sequences, check_ids};
+use super::{
+    Arrangement, Batch, Form, Ids, Offsets, Ragged, Sequences, check_ids, warn_of_plain_rows,
+};
+use crate::error::{filled_with, room_for};
 use crate::indices::{Indices, NO_ROW, Segments};
 use crate::{Error, Result};
 
@@ -16,11 +19,21 @@ use crate::{Error, Result};
 /// assert_eq!(sums.values()?, [2.0, 0.0, 5.0]);
 /// # Ok::<(), packrnn::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Eq)]
 pub struct Groups {
     offsets: Offsets,
     rows: Indices,
     source_rows: usize,
+    /// Whether the groups were made from a pack, and so number the rows in packed order.
+    is_for_a_pack: bool,
+}
+
+impl PartialEq for Groups {
+    fn eq(&self, other: &Self) -> bool {
+        self.offsets == other.offsets
+            && self.rows == other.rows
+            && self.source_rows == other.source_rows
+    }
 }
 
 impl Groups {
@@ -31,7 +44,8 @@ impl Groups {
     pub fn by_index<I: Ids + ?Sized>(index: &I, count: usize) -> Result<Self> {
         check_flat("index", index)?;
         Offsets::from_lengths(&[count])?;
-        Self::by_owner(&check_ids("index", index, count, |_| false)?, count)
+        let groups = Self::by_owner(&check_ids("index", index, count, |_| false)?, count)?;
+        Ok(groups.made_for(index.form().sequences()))
     }
 
     /// Segments: consecutive runs of `sizes` rows.
@@ -49,7 +63,7 @@ impl Groups {
 
     pub(crate) fn of_sequences(sequences: &dyn Sequences) -> Result<Self> {
         let (lengths, count) = (sequences.sizes(), sequences.row_count());
-        let mut rows = Vec::with_capacity(count);
+        let mut rows = room_for(&[count])?;
         match sequences.order() {
             None => rows.extend(0..count),
             Some(_) => {
@@ -58,7 +72,7 @@ impl Groups {
                 }
             }
         }
-        Ok(Self::new(Offsets::from_lengths(lengths)?, rows, count))
+        Ok(Self::new(Offsets::from_lengths(lengths)?, rows, count).made_for(Some(sequences)))
     }
 
     /// One group for each word, and the words' arrangement. See [`Ragged::pool_words`].
@@ -79,18 +93,20 @@ impl Groups {
                 }
             }
         }
-        Ok((Self::by_owner(&owners, target.row_count())?, target))
+        let groups = Self::by_owner(&owners, target.row_count())?;
+        Ok((groups.made_for(Some(words.arrangement())), target))
     }
 
     /// A stable counting sort. Rows whose owner is [`NO_ROW`] join no group.
     pub(crate) fn by_owner(owners: &[usize], count: usize) -> Result<Self> {
         let owned = || owners.iter().enumerate().filter(|(_, owner)| **owner != NO_ROW);
-        let mut sizes = vec![0; count];
+        let mut sizes = filled_with(&[count], 0)?;
         for (_, &owner) in owned() {
             sizes[owner] += 1;
         }
         let offsets = Offsets::from_lengths(&sizes)?;
-        let (mut next, mut rows) = (offsets.bounds().to_vec(), vec![0; offsets.row_count()]);
+        let (mut next, mut rows) =
+            (offsets.bounds().to_vec(), filled_with(&[offsets.row_count()], 0)?);
         for (row, &owner) in owned() {
             rows[next[owner]] = row;
             next[owner] += 1;
@@ -98,9 +114,40 @@ impl Groups {
         Ok(Self::new(offsets, rows, owners.len()))
     }
 
+    /// As [`Self::by_owner`], with groups only for the owners that occur, which it returns in rising
+    /// order. So its cost does not depend on how many other owners there are.
+    pub(crate) fn by_used_owner(
+        owners: impl ExactSizeIterator<Item = usize>,
+    ) -> Result<(Indices, Self)> {
+        let source_rows = owners.len();
+        // Both numbers fit in 32 bits, and sorting them as one is much faster than sorting by a key.
+        let owned = owners.enumerate().filter(|&(_, owner)| owner != NO_ROW);
+        let mut pairs: Vec<_> =
+            owned.map(|(row, owner)| (owner as u64) << 32 | row as u64).collect();
+        pairs.sort_unstable();
+        let (mut used, mut sizes) = (Vec::new(), Vec::new());
+        for same in pairs.chunk_by(|a, b| a >> 32 == b >> 32) {
+            used.push((same[0] >> 32) as usize);
+            sizes.push(same.len());
+        }
+        let rows = pairs.iter().map(|&pair| pair as u32 as usize).collect();
+        Ok((used.into(), Self::new(Offsets::from_lengths(&sizes)?, rows, source_rows)))
+    }
+
     /// Groups that may have rows in common, which is fine for everything but a [`ReduceRecord`](super::ReduceRecord).
     pub(crate) fn new(offsets: Offsets, rows: Vec<usize>, source_rows: usize) -> Self {
-        Self { offsets, rows: rows.into(), source_rows }
+        Self { offsets, rows: rows.into(), source_rows, is_for_a_pack: false }
+    }
+
+    fn made_for(self, sequences: Option<&dyn Sequences>) -> Self {
+        Self { is_for_a_pack: sequences.is_some_and(|ragged| ragged.order().is_some()), ..self }
+    }
+
+    /// Warns if `x` is a pack, and these groups were made for plain rows.
+    pub(crate) fn warn_of_another_order(&self, x: &impl Batch) {
+        if let Some(ragged) = x.form().sequences().filter(|_| !self.is_for_a_pack) {
+            warn_of_plain_rows("reduce", ragged);
+        }
     }
 
     /// Where each group starts in [`Self::rows`].

@@ -41,5 +41,7 @@ pub use untracked::Untracked;
 
 pub use crate::primitives::Reduction;
 
-pub(crate) use arrangement::{Sealed, Sequences, check_same_rows};
+pub(crate) use arrangement::{
+    Sealed, Sequences, check_paired_rows, check_same_rows, warn_of_plain_rows,
+};
 pub(crate) use batch::{check_ids, plain_batch};

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::arrangement::running_totals;
-use super::{Arrangement, Form, Ragged, Sealed, Sequences};
-use crate::error::ensure;
+use super::{Arrangement, Data, Form, Ragged, Sealed, Sequences};
+use crate::error::{ensure, room_for};
 use crate::indices::Indices;
 use crate::ops::recurrence::PackOrder;
 use crate::{Error, Result};
@@ -29,16 +29,35 @@ impl<T> PackedSequence<T> {
     pub fn unsorted_indices(&self) -> &[usize] {
         self.arrangement().unsorted_indices()
     }
+
+    /// Makes a pack of `rows` that are in this pack's order already, as is the `data` of PyTorch's
+    /// `PackedSequence`. A loss pairs it with this pack without a warning.
+    ///
+    /// ```
+    /// use packrnn::{Loss, PackedSequence, Tape, ndarray::array};
+    ///
+    /// let predictions = PackedSequence::from_slices([vec![1.0], vec![2.0, 3.0]])?;
+    /// let targets = predictions.in_packed_order(array![2.0, 1.0, 3.0])?;
+    /// let loss = Tape::inference().squared_error(&predictions, &targets, Loss::Sum)?;
+    /// assert_eq!(loss.item()?, 0.0);
+    /// # Ok::<(), packrnn::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Unless there is one row for each token.
+    pub fn in_packed_order<U: Data>(&self, rows: U) -> Result<PackedSequence<U>> {
+        Ragged::new(rows, self.arrangement().clone())
+    }
 }
 
 /// For each `n` from 0, how many of the `falling` numbers exceed `n`. It turns sorted lengths into
 /// batch sizes, and back.
-fn count_above(falling: &[usize]) -> Vec<usize> {
-    let mut counts = Vec::new();
+fn count_above(falling: &[usize]) -> Result<Vec<usize>> {
+    let mut counts = room_for(&[falling.first().copied().unwrap_or(0)])?;
     for (index, &number) in falling.iter().enumerate().rev() {
         counts.resize(number, index + 1);
     }
-    counts
+    Ok(counts)
 }
 
 /// Rows by time step: step 0 of every sequence, longest first, then step 1, and so on.
@@ -93,13 +112,14 @@ impl Packing {
             )?;
             unsorted_indices[index] = rank;
         }
-        let by_rank = count_above(batch_sizes);
+        let by_rank = count_above(batch_sizes)?;
         let lengths =
             unsorted_indices.iter().map(|&rank| by_rank.get(rank).copied().unwrap_or(0)).collect();
-        let batch_sizes = batch_sizes.to_vec();
+        let mut own_batch_sizes = room_for(&[batch_sizes.len()])?;
+        own_batch_sizes.extend_from_slice(batch_sizes);
         Ok(Self(Arc::new(PackingTables {
             lengths,
-            batch_sizes,
+            batch_sizes: own_batch_sizes,
             step_offsets: step_offsets.into(),
             sorted_indices: sorted_indices.into(),
             unsorted_indices: unsorted_indices.into(),
@@ -147,7 +167,7 @@ impl Arrangement for Packing {
         let mut order: Vec<_> = (0..lengths.len()).collect();
         order.sort_by_key(|&index| std::cmp::Reverse(lengths[index]));
         let falling: Vec<_> = order.iter().map(|&index| lengths[index]).collect();
-        Self::new(&count_above(&falling), Some(&order))
+        Self::new(&count_above(&falling)?, Some(&order))
     }
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Arrangement, CattedSequence, PackedSequence, Plain, Ragged, RowMap, Sequences, Untracked,
 };
-use crate::error::{check_size, ensure};
+use crate::error::{check_size, ensure, filled_with};
 use crate::indices::NO_ROW;
 use crate::{Error, Result};
 
@@ -58,7 +58,7 @@ impl Padding {
     /// If a length exceeds the total length.
     pub fn mask(self, lengths: &[usize]) -> Result<Array2<bool>> {
         let grid = self.grid(lengths)?;
-        let mut mask = vec![true; grid.shape[0] * grid.shape[1]];
+        let mut mask = filled_with(&grid.shape, true)?;
         for (sequence, &length) in lengths.iter().enumerate() {
             for step in 0..length {
                 mask[grid.row(sequence, step)] = false;
@@ -126,7 +126,7 @@ impl RowMap {
     /// From a ragged batch to a padded array. See [`pad_packed`].
     pub fn pad(from: &impl Arrangement, padding: impl Into<Padding>) -> Result<Self> {
         let grid = padding.into().grid(from.sizes())?;
-        let mut rows = vec![NO_ROW; grid.shape[0] * grid.shape[1]];
+        let mut rows = filled_with(&grid.shape, NO_ROW)?;
         for (sequence, &length) in from.sizes().iter().enumerate() {
             for step in 0..length {
                 rows[grid.row(sequence, step)] = from.row(sequence, step);

@@ -20,6 +20,7 @@ impl Groups {
         x: &impl Floats,
         reduction: Reduction,
     ) -> Result<Recorded<Tensor, ReduceRecord>> {
+        self.warn_of_another_order(x);
         let x = x.tensor();
         if x.shape().first() != Some(&self.source_rows()) {
             return Err(Error::shape("reduce", format!("[{}, ..]", self.source_rows()), x.shape()));

@@ -65,6 +65,29 @@ impl<L> RowMap<L> {
         self.users()?.reduce(&d_result.reshape(&flat)?, Reduction::Sum)?.reshape(&shape)
     }
 
+    /// Whether the result has so few rows that a backward pass should touch only those of the source
+    /// that were copied. A loop that picks from a long value would otherwise take quadratic time.
+    pub(crate) fn picks_few(&self) -> bool {
+        self.rows.len() < self.source.iter().product::<usize>() / 8
+    }
+
+    /// The source's rows that are copied, and for each of them the rows of the result that copy it.
+    pub(crate) fn picked(&self) -> Result<(Indices, Groups)> {
+        Groups::by_used_owner(self.rows.iter().copied())
+    }
+
+    /// Adds [`Self::backward`] to `d_source`, touching only the rows that were copied.
+    pub(crate) fn add_backward(&self, d_source: &mut Tensor, d_result: &Tensor) -> Result<()> {
+        let shape = d_source.shape().to_vec();
+        let (source_rows, width) = crate::shape::fold(&shape, self.source.len());
+        let (picked, users) = self.picked()?;
+        let sums = users.reduce(&d_result.reshape(&[self.rows.len(), width])?, Reduction::Sum)?;
+        *d_source = d_source.reshape(&[source_rows, width])?;
+        ops::add_to_rows(d_source, &picked, &sums)?;
+        *d_source = d_source.reshape(&shape)?;
+        Ok(())
+    }
+
     /// For each row of the source, the rows of the result that copy it.
     pub(crate) fn users(&self) -> Result<&Groups> {
         if let Some(users) = self.users.get() {

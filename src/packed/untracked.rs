@@ -3,7 +3,7 @@
 use ndarray::{Array, ArrayBase, ArrayD, ArrayRef, Axis, Dimension};
 
 use super::{Data, RowMap};
-use crate::error::check_size;
+use crate::error::room_for;
 use crate::indices::NO_ROW;
 use crate::shape::{concatenated_shape, fold};
 use crate::{Error, Result, Tensor, ops};
@@ -86,7 +86,7 @@ fn gather_array<A: Clone, D: Dimension, E: Dimension, L>(
     fill: Option<A>,
 ) -> Result<Array<A, E>> {
     let shape = map.result_shape(array.shape())?;
-    let mut values = Vec::with_capacity(check_size("a result", &shape)?);
+    let mut values = room_for(&shape)?;
     let standard = array.as_standard_layout();
     let source = standard.as_slice().expect("a standard layout is contiguous");
     let width = fold(array.shape(), map.source.len()).1;

@@ -1,10 +1,10 @@
 //! The gradients of parameters.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Handle, Module, Param, distinct_params};
 use crate::error::{check_shape, ensure};
-use crate::ops::{self, Gradient, GradientSum, RowGradient, Weight};
+use crate::ops::{self, Accumulator, Gradient, GradientSum, RowGradient, Weight};
 use crate::primitives::{Binary, Unary};
 use crate::{Result, Tensor};
 
@@ -13,7 +13,7 @@ use crate::{Result, Tensor};
 /// An embedding's gradient is stored by row, which changes no result: absent rows are zero.
 #[derive(Clone, Debug)]
 pub struct Gradients {
-    by_id: BTreeMap<u64, Gradient>,
+    by_id: BTreeMap<u64, Accumulator>,
     /// A factor on all of them, which the optimiser applies in its own pass over memory.
     factor: f32,
     /// The sums that have deferred small products. It is `Some` only during a tape's backward pass.
@@ -36,13 +36,13 @@ impl Gradients {
 
     /// A parameter's gradient in its own shape, or `None` if none reached it.
     pub fn get(&self, param: &Param) -> Result<Option<Tensor>> {
-        let own = self.by_id.get(&param.id());
+        let own = self.stored(param)?;
         own.map(|gradient| gradient.scaled(self.factor)?.into_dense(param.shape())).transpose()
     }
 
     /// A parameter's gradient by row, or `None` unless lookups alone gave it one.
     pub fn rows(&self, param: &Param) -> Result<Option<RowGradient>> {
-        let sparse = self.by_id.get(&param.id()).filter(|own| matches!(own, Gradient::Rows(_)));
+        let sparse = self.stored(param)?.filter(|own| matches!(own, Gradient::Rows(_)));
         Ok(match sparse.map(|own| own.scaled(self.factor)).transpose()? {
             Some(Gradient::Rows(rows)) => Some(rows),
             _ => None,
@@ -52,8 +52,18 @@ impl Gradients {
     /// The names of the parameters that are not frozen and yet got no gradient: usually a layer that
     /// the loss does not use.
     pub fn missing(&self, model: &(impl Module + ?Sized)) -> Vec<String> {
-        let lacks = |param: &Param| !param.is_frozen() && !self.by_id.contains_key(&param.id());
+        let lacks = |param: &Param| !param.is_frozen() && !self.has(param.id());
         distinct_params(model).into_iter().filter(|(_, p)| lacks(p)).map(|(name, _)| name).collect()
+    }
+
+    /// The converse of [`Self::missing`]: a description of each gradient that belongs to no parameter
+    /// of `model`. Usually that is a field left out of [`impl_module!`](crate::impl_module), which is
+    /// then neither trained nor saved. Only a module knows names, so these give shapes, in the order
+    /// in which the parameters were made.
+    pub fn unexpected(&self, model: &(impl Module + ?Sized)) -> Vec<String> {
+        let listed: BTreeSet<_> = model.params().iter().map(|(_, param)| param.id()).collect();
+        let others = self.by_id.iter().filter(|(id, _)| !listed.contains(id));
+        others.map(|(_, gradient)| gradient.describe()).collect()
     }
 
     /// Adds to a parameter's gradient, unless it is frozen.
@@ -75,9 +85,9 @@ impl Gradients {
     /// If a GPU is out of memory. These gradients are then incomplete, and should be dropped.
     pub fn accumulate(&mut self, mut other: Self) -> Result<()> {
         other.settle()?;
-        self.inputs.append(&mut other.inputs);
+        self.inputs.extend(other.inputs);
         for (id, gradient) in other.by_id {
-            self.add_by_id(id, gradient)?;
+            self.add_by_id(id, gradient.into_sum()?)?;
         }
         Ok(())
     }
@@ -89,8 +99,9 @@ impl Gradients {
 
     /// The Euclidean norm of all the parameters' gradients together.
     pub fn norm(&self) -> Result<f32> {
+        let all = self.by_id.values().map(Accumulator::sum).collect::<Result<Vec<_>>>()?;
         // Ids differ between processes, so it matters that their order does not decide the rounding.
-        let squares = ops::sum_of_squares(self.by_id.values().map(Gradient::stored).collect())?;
+        let squares = ops::sum_of_squares(all.iter().map(Gradient::stored).collect())?;
         Ok((squares.sqrt() * f64::from(self.factor.abs())) as f32)
     }
 
@@ -107,8 +118,12 @@ impl Gradients {
     }
 
     /// A gradient as it is stored, still to be multiplied by [`Self::factor`].
-    pub(crate) fn stored(&self, param: &Param) -> Option<&Gradient> {
-        self.by_id.get(&param.id())
+    pub(crate) fn stored(&self, param: &Param) -> Result<Option<Gradient>> {
+        self.by_id.get(&param.id()).map(Accumulator::sum).transpose()
+    }
+
+    pub(crate) fn has(&self, id: u64) -> bool {
+        self.by_id.contains_key(&id)
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -126,21 +141,28 @@ impl Gradients {
 
     pub(crate) fn add_by_id(&mut self, id: u64, gradient: Gradient) -> Result<()> {
         self.settle()?;
-        let sum = gradient.added_to(self.by_id.remove(&id))?;
+        let sum = match self.by_id.remove(&id) {
+            Some(earlier) => earlier.plus(gradient)?,
+            None => Accumulator::new(gradient),
+        };
         self.by_id.insert(id, sum);
         Ok(())
+    }
+
+    fn remove(&mut self, id: u64) -> Result<Option<Gradient>> {
+        self.by_id.remove(&id).map(Accumulator::into_sum).transpose()
     }
 
     /// Removes a gradient, to be changed in place and added again.
     pub(crate) fn take_dense(&mut self, id: u64, shape: &[usize]) -> Result<Option<Tensor>> {
         self.settle()?;
-        self.by_id.remove(&id).map(|gradient| gradient.into_dense(shape)).transpose()
+        self.remove(id)?.map(|gradient| gradient.into_dense(shape)).transpose()
     }
 
     /// Removes a gradient that is stored by row.
     pub(crate) fn take_rows(&mut self, id: u64) -> Result<Option<RowGradient>> {
         self.settle()?;
-        Ok(match self.by_id.remove(&id) {
+        Ok(match self.remove(id)? {
             Some(Gradient::Rows(rows)) => Some(rows),
             _ => None,
         })
@@ -156,14 +178,14 @@ impl Gradients {
             }
             None => GradientSum::new(weight),
         };
-        sum.total = self.by_id.remove(&id);
+        sum.total = self.remove(id)?;
         Ok(sum)
     }
 
     pub(crate) fn take_back(&mut self, handle: Handle, mut sum: GradientSum) {
         let Some(id) = handle else { return };
         if let Some(total) = sum.total.take() {
-            self.by_id.insert(id, total);
+            self.by_id.insert(id, Accumulator::new(total));
         }
         if let Some(deferred) = self.deferred.as_mut().filter(|_| sum.has_backlog()) {
             deferred.insert(id, sum);
@@ -175,10 +197,12 @@ impl Gradients {
         let mut all = Self { deferred: Some(BTreeMap::new()), ..Self::new() };
         pass(&mut all)?;
         for (id, mut sum) in all.deferred.take().unwrap_or_default() {
-            sum.total = all.by_id.remove(&id);
+            sum.total = all.remove(id)?;
             sum.add_deferred()?;
             all.take_back(Some(id), sum);
         }
+        // Adding up the terms that still wait spares every reader that work.
+        all.map_stored(|values| Ok(values.clone()))?;
         Ok(all)
     }
 
@@ -194,7 +218,8 @@ impl Gradients {
 
     /// Replaces every gradient's stored elements by `f` of them, or none if `f` fails.
     fn map_stored(&mut self, f: impl Fn(&Tensor) -> Result<Tensor>) -> Result<()> {
-        let mapped = self.by_id.iter().map(|(&id, gradient)| Ok((id, gradient.map(&f)?)));
+        let mapped = (self.by_id.iter())
+            .map(|(&id, gradient)| Ok((id, Accumulator::new(gradient.sum()?.map(&f)?))));
         self.by_id = mapped.collect::<Result<_>>()?;
         Ok(())
     }

@@ -101,7 +101,8 @@ pub fn distinct_params(module: &(impl Module + ?Sized)) -> Vec<(String, &Param)>
 
 /// Implements [`Module`] for a struct, given the fields that are layers or parameters.
 ///
-/// Names join with dots, as in PyTorch. After `tied`, a parameter gets a second name in files.
+/// Names join with dots, as in PyTorch. After `tied`, a parameter gets a second name in files. A field
+/// that is left out is neither trained nor saved: [`Gradients::unexpected`](crate::Gradients::unexpected) finds it.
 ///
 /// ```
 /// use packrnn::{Embedding, Module, Param, Rng, Tensor, impl_module};

@@ -3,8 +3,6 @@
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use ndarray::ArrayD;
-
 use crate::error::{check_non_negative, check_shape, check_size};
 use crate::ops::{self, Weight};
 use crate::{Device, Result, Rng, Tensor};
@@ -82,10 +80,10 @@ impl Param {
         self.weight.device()
     }
 
-    /// Zeros that are about to be replaced, and whose memory is never touched.
+    /// A parameter whose value is about to be loaded. Until then it takes no memory.
     pub(crate) fn unloaded(shape: &[usize]) -> Result<Self> {
         check_size("a parameter", shape)?;
-        Ok(Self::new(ArrayD::zeros(shape)))
+        Ok(Self::new(Tensor::absent(shape)))
     }
 
     pub(crate) fn id(&self) -> u64 {

@@ -5,6 +5,7 @@
 
 mod config;
 mod init;
+mod masks;
 mod network;
 mod record;
 mod stacked;
@@ -19,3 +20,5 @@ pub use record::{RnnGradients, RnnRecord};
 pub use state::{RnnOutput, State};
 
 pub use crate::cell::Cell;
+
+pub(crate) use masks::{Draws, Loop};

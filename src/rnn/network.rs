@@ -1,5 +1,6 @@
 //! A stack of layers, and its forward pass.
 
+use super::masks::Draws;
 use super::stage::Stage;
 use super::{Cell, RnnConfig, RnnOutput, RnnRecord, State};
 use crate::cell::WEIGHT_IH;
@@ -71,7 +72,9 @@ impl Rnn {
         input: &PackedSequence<impl Floats>,
         initial: Option<&State>,
     ) -> Result<RnnOutput<Packing>> {
-        Ok(self.run(input.tensor(), input.arrangement(), initial, None, false)?.output)
+        Ok(self
+            .run(input.tensor(), input.arrangement(), initial, Draws::whole(None), false)?
+            .output)
     }
 
     /// As [`Self::forward`], from a padded `[T, B, I]` or `[B, T, I]` batch to one padded with zeros.
@@ -99,7 +102,7 @@ impl Rnn {
         initial: Option<&State>,
         dropout: Option<&mut Rng>,
     ) -> Result<Recorded<RnnOutput<Packing>, RnnRecord>> {
-        self.run(input.tensor(), input.arrangement(), initial, dropout, true)
+        self.run(input.tensor(), input.arrangement(), initial, Draws::whole(dropout), true)
     }
 
     /// The state that `None` stands for: zeros for `batch` sequences, on the network's device.
@@ -110,13 +113,18 @@ impl Rnn {
         self.config.zero_state(self.device().location(), batch)
     }
 
+    /// A number that no other network has.
+    pub(crate) fn id(&self) -> u64 {
+        self.directions[0][WEIGHT_IH].id()
+    }
+
     /// The record is empty unless `save`.
     pub(crate) fn run(
         &self,
         input: Tensor,
         packing: &Packing,
         initial: Option<&State>,
-        mut rng: Option<&mut Rng>,
+        mut draws: Draws,
         save: bool,
     ) -> Result<Recorded<RnnOutput<Packing>, RnnRecord>> {
         let (config, batch) = (&self.config, packing.lengths().len());
@@ -126,16 +134,16 @@ impl Rnn {
         }
         let initial = State::optional(initial).by_layer(config.layers());
         let backend = self.device().recurrent_backend(&config.needs(packing))?;
-        let per_stage = self.layers_per_stage(backend, rng.is_some());
+        let per_stage = self.layers_per_stage(backend, draws.is_on());
 
         let mut record = RnnRecord::new(config, packing);
         let (mut x, mut state, mut cells) =
             (input.to_device(self.device())?, State::default(), None);
         for first in (0..config.layers()).step_by(per_stage) {
-            x = record.drop_out(first, x, rng.as_deref_mut())?;
+            x = record.drop_out(first, x, &mut draws)?;
             let (layers, count) = (first..first + per_stage, config.directions());
             let directions = &self.directions[layers.start * count..layers.end * count];
-            let stage = Stage::new(config, layers, directions, packing, rng.as_deref_mut())?;
+            let stage = Stage::new(config, layers, directions, packing, &mut draws)?;
             let (outputs, stage_record) = stage.forward(backend, x, &initial, save)?;
             (x, cells) = (outputs.output, outputs.cells);
             for layer in outputs.states {
@@ -143,7 +151,7 @@ impl Rnn {
             }
             record.stages.extend(stage_record);
         }
-        x = record.drop_out(config.layers(), x, rng)?;
+        x = record.drop_out(config.layers(), x, &mut draws)?;
         let output = RnnOutput::new(packing.wrap(x), cells.map(|cells| packing.wrap(cells)), state);
         Ok(Recorded { output, record })
     }

@@ -1,12 +1,13 @@
 //! The backward pass through a stack of layers.
 
 use super::config::LockedDropout;
+use super::masks::Draws;
 use super::stage::StageRecord;
 use super::{RnnConfig, State};
 use crate::error::{check_shape, ensure};
 use crate::ops::recurrence::OutputGradients;
 use crate::packed::{Packing, Sequences};
-use crate::{Dropout, Gradients, Result, Rng, Tensor};
+use crate::{Dropout, Gradients, Result, Tensor};
 
 /// What [`Rnn::forward_train`](super::Rnn::forward_train) keeps for the backward pass.
 pub struct RnnRecord {
@@ -39,7 +40,7 @@ impl RnnRecord {
         &mut self,
         index: usize,
         x: Tensor,
-        rng: Option<&mut Rng>,
+        draws: &mut Draws,
     ) -> Result<Tensor> {
         let LockedDropout { input, between_layers, output } = self.config.locked_dropout;
         let (each, locked) = match index {
@@ -47,15 +48,8 @@ impl RnnRecord {
             _ if index == self.config.layers() => (0.0, output),
             _ => (self.config.dropout, between_layers),
         };
-        let mut masks = Vec::new();
-        if let Some(rng) = rng {
-            if each > 0.0 {
-                masks.push(Dropout::new(each, rng)?);
-            }
-            if locked > 0.0 {
-                masks.push(Dropout::locked(locked, &self.packing, rng)?);
-            }
-        }
+        let mut masks = Vec::from_iter(draws.for_each_token(each));
+        masks.extend(draws.for_each_sequence(locked, &self.packing));
         let x = apply(&masks, x);
         self.masks.push(masks);
         x

@@ -5,6 +5,7 @@
 use std::ops::Range;
 
 use super::RnnConfig;
+use super::masks::Draws;
 use crate::cell::WEIGHT_HH;
 use crate::device::Backend;
 use crate::layer_shape::{Masks, PerParameter, StateParts};
@@ -13,7 +14,7 @@ use crate::ops::recurrence::{self, Call, InputGradients, LayerState, OutputGradi
 use crate::ops::{self, Gradient, GradientSum, Weight};
 use crate::packed::{Packing, Sequences};
 use crate::param::Handle;
-use crate::{Gradients, Param, Result, Rng, Tensor};
+use crate::{Gradients, Param, Result, Tensor};
 
 pub(super) struct Stage {
     pub layers: Range<usize>,
@@ -36,39 +37,40 @@ struct Destination {
 }
 
 impl Stage {
-    /// `directions` are those of `layers`. Without a generator there is no dropout.
+    /// `directions` are those of `layers`.
     pub fn new(
         config: &RnnConfig,
         layers: Range<usize>,
         directions: &[PerParameter<Param>],
         packing: &Packing,
-        mut rng: Option<&mut Rng>,
+        draws: &mut Draws,
     ) -> Result<Self> {
         let shape = config.layer(layers.start);
         let (tokens, batch) = (packing.row_count(), packing.lengths().len());
-        // The order of the draws is fixed, so that a seed keeps its meaning.
-        let mut draw_mask =
-            |p: f32| rng.as_deref_mut().filter(|_| p > 0.0).map(|rng| Mask::new(rng.bits(), p));
         let location = directions[0][WEIGHT_HH].device().location();
 
+        // The order of the draws is fixed, so that a seed keeps its meaning.
         let mut destinations = Vec::new();
         for direction in directions {
             let mut own = direction.map(Destination::of);
-            if let Some(mask) = draw_mask(config.weight_dropout) {
-                own[WEIGHT_HH].drop_weights(mask)?;
+            if let Some(mask) = draws.mask(config.weight_dropout) {
+                let recurrent = &mut own[WEIGHT_HH];
+                recurrent.weight = draws.dropped_weight(&recurrent.weight, mask)?;
+                recurrent.mask = Some(mask);
             }
             destinations.push(own);
         }
         let order = packing.tables();
         let cols = shape.state_widths().map(|width| config.directions() * width);
         let mut masks = Masks { state: None, zoneout: StateParts::default() };
-        if let Some(mask) = draw_mask(config.state_dropout) {
+        if let Some(mask) = draws.mask(config.state_dropout) {
             let ones = ops::filled(location, &[batch, cols.hidden], 1.0)?;
-            masks.state = Some(ops::dropout_by_row(&ones, mask, &order.sorted)?);
+            let sequences = draws.sequences_of_state(packing);
+            masks.state = Some(ops::dropout_by_row(&ones, mask, &sequences)?);
         }
-        masks.zoneout = config.zoneout.zip(cols).try_map(|(p, cols)| match draw_mask(p) {
+        masks.zoneout = config.zoneout.zip(cols).try_map(|(p, cols)| match draws.mask(p) {
             // In training a unit keeps all of its old value or none of it, and otherwise `p` of it.
-            Some(mask) => ops::dropped_marks(location, &[tokens, cols], mask).map(Some),
+            Some(mask) => draws.dropped_marks(location, &[tokens, cols], mask).map(Some),
             None if p > 0.0 => ops::filled(location, &[tokens, cols], p).map(Some),
             None => Ok(None),
         })?;
@@ -126,12 +128,6 @@ impl StageRecord {
 impl Destination {
     fn of(param: &Param) -> Self {
         Self { handle: param.handle(), weight: param.weight().clone(), mask: None }
-    }
-
-    fn drop_weights(&mut self, mask: Mask) -> Result<()> {
-        *self.weight.value_mut() = ops::dropout(self.weight.value(), mask)?;
-        self.mask = Some(mask);
-        Ok(())
     }
 
     fn start(&self, gradients: &mut Gradients) -> Result<GradientSum> {

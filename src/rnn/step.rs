@@ -54,7 +54,7 @@ impl Rnn {
     fn step_on_cpu(&self, input: ArrayViewD<f32>, state: &mut State) -> Result<()> {
         self.check_step(input.shape(), state)?;
         let State { hidden, cell, stream } = state;
-        stream.set_input(input);
+        stream.set_input(input)?;
         for (layer, direction) in self.directions.iter().enumerate() {
             let (below, own) = hidden.split_at_mut(layer);
             let own = StateParts { hidden: own.first_mut(), cell: cell.get_mut(layer) };

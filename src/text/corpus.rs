@@ -117,6 +117,9 @@ impl CorpusBuilder {
     }
 
     fn push(&mut self, text: &str, ends_line: bool) -> Result<()> {
+        // A text has about one token for each byte at most. Room is doubled, as a vector does it.
+        let doubled = 2 * self.ids.capacity();
+        self.ids.try_reserve(text.len() + 2).map_err(|_| Error::memory::<u32>(&[doubled]))?;
         match &mut self.source {
             Source::Known(vocabulary) => vocabulary.encode_into(text, &mut self.ids)?,
             Source::Learning(config, seen) => {

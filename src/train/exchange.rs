@@ -56,10 +56,11 @@ impl Cluster {
         gradients: &mut Gradients,
         tokens: usize,
     ) -> Result<usize> {
+        let form = |param: &&Param| Ok(GradientForm::of(gradients.stored(param)?));
         let own = RankReport {
             tokens,
             sizes: params.iter().map(|param| param.value().len()).collect(),
-            forms: params.iter().map(|param| GradientForm::of(gradients.stored(param))).collect(),
+            forms: params.iter().map(form).collect::<Result<_>>()?,
             offer: Offer::of(location_of(params)),
         };
         let all = self.gather(&own)?;
@@ -129,7 +130,7 @@ enum GradientForm {
 }
 
 impl GradientForm {
-    fn of(gradient: Option<&Gradient>) -> Self {
+    fn of(gradient: Option<Gradient>) -> Self {
         match gradient {
             None => Self::Absent,
             Some(Gradient::Rows(_)) => Self::Rows,

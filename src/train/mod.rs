@@ -25,6 +25,7 @@ mod exchange;
 pub(crate) mod folder;
 pub(crate) mod likelihood;
 mod optimizer;
+mod owners;
 mod place;
 mod schedule;
 pub(crate) mod schema;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::owners::Owners;
 use super::update::{Algorithm, Settings};
 use crate::error::{check_non_negative, ensure};
 use crate::param::distinct_params;
@@ -57,13 +58,15 @@ const STEP_BASE: u64 = 1 << 24;
 
 /// SGD, Adam, AdamW or lazy Adam, with PyTorch's formulas and defaults.
 ///
-/// It holds no parameters. Its state goes by their names, so it serves one model.
+/// It holds no parameters. Its state goes by their names, so it serves one model, which may be
+/// cloned or reloaded. If it has moments and alternates between modules, it warns on standard error.
 #[derive(Clone, Debug)]
 pub struct Optimizer {
     plain: Settings,
     groups: Vec<ParamGroup>,
     factor: f32,
     memory: BTreeMap<String, Memory>,
+    owners: Owners,
 }
 
 impl Optimizer {
@@ -78,7 +81,13 @@ impl Optimizer {
             beta2: 0.999,
             epsilon: 1e-8,
         };
-        Self { plain, groups: Vec::new(), factor: 1.0, memory: BTreeMap::new() }
+        Self {
+            plain,
+            groups: Vec::new(),
+            factor: 1.0,
+            memory: BTreeMap::new(),
+            owners: Owners::default(),
+        }
     }
 
     /// Stochastic gradient descent. Without momentum and decay it touches only the rows of an embedding that were used.
@@ -148,8 +157,9 @@ impl Optimizer {
     /// gradient that is NaN makes its weights NaN: [`Gradients::norm`] shows that beforehand.
     ///
     /// # Errors
-    /// If a setting is out of range, a group matches no parameter, or the state or all the gradients
-    /// are another model's, as are those of a clone, or a GPU is out of memory. Nothing changes then.
+    /// If a setting is out of range, a group matches no parameter, the state has other shapes than
+    /// the parameters, all the gradients are another model's (as are those of a clone), or memory runs
+    /// out. Nothing changes then.
     pub fn step(
         &mut self,
         model: &mut (impl Module + ?Sized),
@@ -161,11 +171,11 @@ impl Optimizer {
             params.iter().map(|(_, param)| param).filter(|param| !param.is_frozen()).peekable();
         let related = trained.peek().is_none()
             || gradients.is_empty()
-            || trained.any(|param| gradients.stored(param).is_some());
+            || trained.any(|param| gradients.has(param.id()));
         ensure(related, "step", "gradients of this model's parameters", "only those of others")?;
         let mut prepared = Vec::new();
         for (name, param) in model.params_mut() {
-            let Some(gradient) = gradients.stored(param).filter(|_| !param.is_frozen()) else {
+            let Some(gradient) = gradients.stored(param)?.filter(|_| !param.is_frozen()) else {
                 continue;
             };
             let settings = self.settings(&name);
@@ -174,10 +184,13 @@ impl Optimizer {
             let zeros = |_| ops::filled(param.value().location(), param.shape(), 0.0);
             let missing = known.len()..settings.buffer_names().len();
             let new = missing.map(zeros).collect::<Result<Vec<_>>>()?;
-            let gradient = ops::prepare_update(param.value_mut(), known, gradient)?;
+            let gradient = ops::prepare_update(param.value_mut(), known, &gradient)?;
             prepared.push((name, param, settings, new, gradient));
         }
         for (name, param, settings, new, gradient) in prepared {
+            if !settings.buffer_names().is_empty() {
+                self.owners.note(&name, param, gradients);
+            }
             let Memory { steps, buffers } = self.memory.entry(name).or_default();
             buffers.extend(new);
             *steps += 1;
@@ -267,6 +280,7 @@ impl Optimizer {
             format_args!("{names:?}"),
         )?;
         self.memory = memory;
+        self.owners = Owners::default();
         Ok(())
     }
 }

@@ -1,18 +1,19 @@
 //! Filling and copying.
 
+use crate::Result;
 use crate::cpu::memory::{Buffer, Mat, MatMut};
 use crate::cpu::threads::Threads;
 
-pub fn filled(threads: Threads, len: usize, value: f32) -> Buffer {
-    let mut buffer = Buffer::unfilled(len);
+pub fn filled(threads: Threads, shape: &[usize], value: f32) -> Result<Buffer> {
+    let mut buffer = Buffer::unfilled(shape)?;
     threads.for_chunks([&mut buffer], |_, [chunk]| chunk.fill(value));
-    buffer
+    Ok(buffer)
 }
 
-pub fn copy_of(threads: Threads, values: &[f32]) -> Buffer {
-    let mut buffer = Buffer::unfilled(values.len());
+pub fn copy_of(threads: Threads, shape: &[usize], values: &[f32]) -> Result<Buffer> {
+    let mut buffer = Buffer::unfilled(shape)?;
     threads.for_chunks([&mut buffer], |range, [chunk]| chunk.copy_from_slice(&values[range]));
-    buffer
+    Ok(buffer)
 }
 
 /// Fills each row of `out` with that row of each source, one after another.

@@ -3,8 +3,10 @@
 use super::elementwise::combine;
 use super::picked_rows::{Picked, extreme_rows, sum_rows};
 use super::sums::exact_sum;
+use crate::Result;
 use crate::cpu::memory::{Buffer, Mat, MatBuf, MatMut};
 use crate::cpu::threads::{CHUNK, Threads};
+use crate::error::filled_with;
 use crate::indices::{NO_ROW, Segments};
 use crate::primitives::{Binary, Extreme, Reduction};
 
@@ -48,13 +50,13 @@ pub fn extremes(
     segments: Segments,
     factors: Option<&[f32]>,
     extreme: Extreme,
-) -> Vec<u32> {
-    let mut winners = vec![0; out.len()];
+) -> Result<Vec<u32>> {
+    let mut winners = filled_with(&[segments.count(), x.cols()], 0)?;
     let cols = x.cols().max(1);
     let height = CHUNK.div_ceil(cost(segments, cols));
     let blocks = out.chunks_mut(height * cols).zip(winners.chunks_mut(height * cols));
     threads.map(blocks.enumerate(), |(block, (out, winners))| {
-        let mut winner_bits = Buffer::unfilled(cols);
+        let mut winner_bits = Buffer::scratch(cols);
         let rows = out.chunks_mut(cols).zip(winners.chunks_mut(cols));
         for (segment, (best, winners)) in (block * height..).zip(rows) {
             let places = segments.places(segment);
@@ -70,7 +72,7 @@ pub fn extremes(
             }
         }
     });
-    winners
+    Ok(winners)
 }
 
 /// The gradient of the rows that [`extremes`] read, from the gradient `d` of its result.
@@ -168,15 +170,16 @@ pub struct Reduced<'a> {
 }
 
 /// The gradient of `x`, from the gradient `d` of `y`. Rows in no segment get zeros.
-pub fn reduce_backward(threads: Threads, out: MatMut, reduced: Reduced, d: Mat) {
+pub fn reduce_backward(threads: Threads, out: MatMut, reduced: Reduced, d: Mat) -> Result<()> {
     let Reduced { reduction, segments, x, y, winners } = reduced;
     if reduction == Reduction::Product {
-        return product_backward(out, segments, x, d);
+        product_backward(out, segments, x, d);
+        return Ok(());
     }
     // `y` is rounded, so the weights `e^(x - y)` are divided by their sum, which is not exactly 1.
     let mut sums = MatBuf::default();
     if reduction == Reduction::LogSumExp {
-        sums.resize(segments.count(), x.cols());
+        sums.resize(segments.count(), x.cols())?;
         for_segments(threads, sums.view_mut(), segments, |segment, out| {
             sum_of_powers(out, x, segments.members(segment), y.row(segment))
         });
@@ -210,13 +213,14 @@ pub fn reduce_backward(threads: Threads, out: MatMut, reduced: Reduced, d: Mat) 
             _ => out.copy_from_slice(d),
         }
     });
+    Ok(())
 }
 
 /// Each row gets `d`, times the rows before it in its segment, times the rows after it. There is no
 /// division, so zeros are no trouble.
 fn product_backward(mut out: MatMut, segments: Segments, x: Mat, d: Mat) {
     out.fill(0.0);
-    let mut running = Buffer::unfilled(x.cols());
+    let mut running = Buffer::scratch(x.cols());
     for segment in 0..segments.count() {
         running.copy_from_slice(d.row(segment));
         for &row in segments.members(segment) {

@@ -2,7 +2,6 @@
 
 use fearless_simd::prelude::*;
 
-use super::copy::filled;
 use crate::cpu::memory::{Buffer, Mat};
 use crate::cpu::simd::math::flush;
 use crate::cpu::threads::{CHUNK, Threads};
@@ -142,7 +141,8 @@ impl Pass<'_> {
 
 /// Elements `start..end` of the table that has `values` in `rows`, and zeros elsewhere.
 fn dense_part(rows: &[usize], values: Mat, start: usize, end: usize) -> Buffer {
-    let (width, mut dense) = (values.cols(), filled(Threads::ONE, end - start, 0.0));
+    let (width, mut dense) = (values.cols(), Buffer::scratch(end - start));
+    dense.fill(0.0);
     let first = rows.partition_point(|row| (row + 1) * width <= start);
     let last = rows.partition_point(|row| row * width < end);
     for (index, row) in (first..last).zip(&rows[first..last]) {

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::{Format, Panels};
+use crate::Result;
 use crate::cpu::memory::Mat;
 use crate::cpu::threads::Threads;
 
@@ -42,25 +43,28 @@ pub struct Weight<'a> {
 
 impl<'a> Weight<'a> {
     /// The weight as the right side of a product.
-    pub fn panels(self, threads: Threads, layout: Layout) -> &'a Panels {
+    pub fn panels(self, threads: Threads, layout: Layout) -> Result<&'a Panels> {
         let mut cache = self.cache;
         let mut made = None;
         loop {
             if let Some(entry) = cache.0.get() {
                 if entry.layout == layout && entry.format == self.format {
-                    return &entry.panels;
+                    return Ok(&entry.panels);
                 }
                 cache = &entry.rest;
                 continue;
             }
             // The panels are made before the cell is touched, so that no other caller waits for
             // them. If another has filled the cell meanwhile, the search goes on from there.
-            let entry = made.take().unwrap_or_else(|| self.entry(threads, &layout));
+            let entry = match made.take() {
+                Some(entry) => entry,
+                None => self.entry(threads, &layout)?,
+            };
             made = cache.0.set(entry).err();
         }
     }
 
-    fn entry(self, threads: Threads, layout: &Layout) -> Box<Entry> {
+    fn entry(self, threads: Threads, layout: &Layout) -> Result<Box<Entry>> {
         let Self { matrix, format, .. } = self;
         let panels = match layout {
             Layout::Plain => Panels::of(threads, matrix, format),
@@ -68,7 +72,7 @@ impl<'a> Weight<'a> {
             Layout::Gates { rows, gates } => {
                 Panels::of_gates(threads, matrix.row_block(rows.clone()), *gates, format)
             }
-        };
-        Box::new(Entry { layout: layout.clone(), format, panels, rest: PanelCache::default() })
+        }?;
+        Ok(Box::new(Entry { layout: layout.clone(), format, panels, rest: PanelCache::default() }))
     }
 }

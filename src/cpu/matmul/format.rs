@@ -24,7 +24,7 @@ impl Format {
         match self {
             Self::F32 => source,
             Self::Bf16 => {
-                space.resize(source.rows().div_ceil(2), source.cols());
+                space.resize_scratch(source.rows().div_ceil(2), source.cols());
                 pair_rows(space.view_mut(), source);
                 space.view()
             }
@@ -36,7 +36,7 @@ impl Format {
         match self {
             Self::F32 => source,
             Self::Bf16 => {
-                space.resize(source.rows(), source.cols().div_ceil(2));
+                space.resize_scratch(source.rows(), source.cols().div_ceil(2));
                 pair_columns(space.view_mut(), source, false);
                 space.view()
             }

@@ -8,6 +8,7 @@ use super::grid::useful_threads;
 use super::product::{BLOCK_DEPTH, Left, multiply};
 use super::tile::TILE_ROWS;
 use super::{Format, Panels, Start, product};
+use crate::Result;
 use crate::cpu::kernels::sums::add_rows;
 use crate::cpu::memory::{Lookahead, Mat, MatBuf, MatMut, Rows};
 use crate::cpu::threads::Threads;
@@ -35,18 +36,19 @@ pub fn outer_product(
     left: Mat,
     right: Mat,
     format: Format,
-) {
+) -> Result<()> {
     let rows = left.cols();
     let cols = right.cols();
     assert_eq!((out.rows(), out.cols(), left.rows()), (rows, cols, right.rows()));
     if left.rows() == 0 {
-        let panels = Panels::of(threads, right, format);
-        return product(threads, out, start, Mat::new(&[], rows, 0), &panels);
+        let panels = Panels::of(threads, right, format)?;
+        product(threads, out, start, Mat::new(&[], rows, 0), &panels);
+        return Ok(());
     }
     let out = out.into_shared();
     let sums = sums.map(|sums| MatMut::new(sums, 1, rows).into_shared());
     for depths in even_parts(left.rows(), outer_rows(format)) {
-        let panels = Panels::of(threads, right.row_block(depths.clone()), format);
+        let panels = Panels::of(threads, right.row_block(depths.clone()), format)?;
         let threads = useful_threads(threads, (rows * cols).saturating_mul(depths.len()));
         let tasks = rows.div_ceil(TASK_ROWS).next_multiple_of(threads.count());
         let tasks = tasks.min(rows.div_ceil(TILE_ROWS));
@@ -64,6 +66,7 @@ pub fn outer_product(
             multiply(out, start, &mut left, &panels, 0, 0..cols, &mut Lookahead::new(&next));
         });
     }
+    Ok(())
 }
 
 /// The transpose of a matrix, as the left side of a product. The columns that make one strip are
@@ -92,7 +95,8 @@ impl TransposedLeft {
     fn new(matrix: Mat, mut sums: Option<MatMut>, format: Format) -> Self {
         let (rows, cols, per_float) = (matrix.rows(), matrix.cols(), format.per_float());
         let count = cols.div_ceil(TILE_ROWS);
-        let mut strips = MatBuf::unfilled(count, STEP * rows.div_ceil(per_float));
+        let mut strips = MatBuf::default();
+        strips.resize_scratch(count, STEP * rows.div_ceil(per_float));
         let mut space = MatBuf::default();
         for first in (0..rows).step_by(TOGETHER) {
             let source = matrix.row_block(first..rows.min(first + TOGETHER));

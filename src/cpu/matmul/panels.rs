@@ -2,6 +2,7 @@
 
 use super::Format;
 use super::transpose::transpose;
+use crate::Result;
 use crate::cpu::memory::{Buffer, Mat, MatBuf, MatMut};
 use crate::cpu::setup::setup;
 use crate::cpu::simd::Registers;
@@ -30,11 +31,11 @@ pub fn gate_grain(gates: usize) -> usize {
 }
 
 impl Panels {
-    pub fn of(threads: Threads, matrix: Mat, format: Format) -> Self {
+    pub fn of(threads: Threads, matrix: Mat, format: Format) -> Result<Self> {
         /// Rows that are read side by side: few enough for the hardware to prefetch each.
         const TOGETHER: usize = 8;
 
-        let mut panels = Self::unfilled(matrix.rows(), matrix.cols(), format);
+        let mut panels = Self::unfilled(matrix.rows(), matrix.cols(), format)?;
         let (rows, width, per_float) = (panels.rows(), setup().panel_width, format.per_float());
         let count = matrix.cols().div_ceil(width);
         let all = MatMut::new(&mut panels.values, count, rows * width).into_shared();
@@ -51,20 +52,20 @@ impl Panels {
                 copy_into_panels(target, format.convert_rows(source, &mut space));
             }
         });
-        panels
+        Ok(panels)
     }
 
-    pub fn of_transposed(threads: Threads, matrix: Mat, format: Format) -> Self {
-        Self { cols: matrix.rows(), ..Self::of_gates(threads, matrix, 1, format) }
+    pub fn of_transposed(threads: Threads, matrix: Mat, format: Format) -> Result<Self> {
+        Ok(Self { cols: matrix.rows(), ..Self::of_gates(threads, matrix, 1, format)? })
     }
 
     /// The transpose of a matrix whose rows are `gates` blocks, with the blocks interleaved: a vector
     /// of units of the first gate, the same units of the second, and so on. Each gate is padded to
     /// [`gate_columns`].
-    pub fn of_gates(threads: Threads, matrix: Mat, gates: usize, format: Format) -> Self {
+    pub fn of_gates(threads: Threads, matrix: Mat, gates: usize, format: Format) -> Result<Self> {
         let units = matrix.rows() / gates;
         let (lanes, width) = (setup().lanes, setup().panel_width);
-        let mut panels = Self::unfilled(matrix.cols(), gates * gate_columns(units), format);
+        let mut panels = Self::unfilled(matrix.cols(), gates * gate_columns(units), format)?;
         let rows = panels.rows();
         let all = MatMut::new(&mut panels.values, panels.cols.div_ceil(width), rows * width);
         threads.for_row_blocks(all, rows * width, &|indices, mut block| {
@@ -83,12 +84,13 @@ impl Panels {
                 }
             }
         });
-        panels
+        Ok(panels)
     }
 
-    fn unfilled(depth: usize, cols: usize, format: Format) -> Self {
-        let len = depth.div_ceil(format.per_float()) * cols.next_multiple_of(setup().panel_width);
-        Self { values: Buffer::unfilled(len), depth, cols, format }
+    fn unfilled(depth: usize, cols: usize, format: Format) -> Result<Self> {
+        let shape =
+            [depth.div_ceil(format.per_float()), cols.next_multiple_of(setup().panel_width)];
+        Ok(Self { values: Buffer::unfilled(&shape)?, depth, cols, format })
     }
 
     pub fn depth(&self) -> usize {

@@ -83,7 +83,7 @@ pub fn product_block(
             match right.format() {
                 Format::F32 => multiply(out, start, &mut source, right, first, cols, soon),
                 Format::Bf16 => PAIRS.with_borrow_mut(|pairs| {
-                    pairs.resize(rows.len(), depths.len());
+                    pairs.resize_scratch(rows.len(), depths.len());
                     let leading_zero = leading_zeros > 0 && depths.start == 0;
                     let mut left =
                         Paired { pairs: pairs.view_mut(), source, leading_zero, ready: 0 };

@@ -3,6 +3,7 @@
 use std::ops::{Deref, DerefMut};
 
 use super::pool::POOL;
+use crate::{Error, Result};
 
 /// Floats in a cache line.
 pub const LINE: usize = 16;
@@ -19,13 +20,27 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    /// Starts on a cache line, and holds whatever its last user left.
-    pub fn unfilled(len: usize) -> Self {
-        if len == 0 {
-            return Self::default();
-        }
-        let pooled = len >= SMALLEST_POOLED;
-        let mut storage = if pooled { POOL.take(len + LINE) } else { vec![0.0; len + LINE] };
+    /// Room for an array of `shape`. It starts on a cache line, and holds whatever its last user left.
+    pub fn unfilled(shape: &[usize]) -> Result<Self> {
+        let len = shape.iter().try_fold(1usize, |len, &axis| len.checked_mul(axis));
+        len.and_then(Self::of_len).ok_or_else(|| Error::memory::<f32>(shape))
+    }
+
+    /// As [`Self::unfilled`], for a task's work space of a few rows. Like any small allocation, it
+    /// ends the process if it fails.
+    pub fn scratch(len: usize) -> Self {
+        Self::of_len(len).unwrap_or_else(|| Self::aligned(vec![0.0; len + LINE], len, false))
+    }
+
+    fn of_len(len: usize) -> Option<Self> {
+        Some(match len {
+            0 => Self::default(),
+            1..SMALLEST_POOLED => Self::aligned(vec![0.0; len + LINE], len, false),
+            _ => Self::aligned(POOL.take(len.checked_add(LINE)?)?, len, true),
+        })
+    }
+
+    fn aligned(mut storage: Vec<f32>, len: usize, pooled: bool) -> Self {
         if cfg!(debug_assertions) {
             // Makes a read before the first write show in the tests.
             storage.fill(f32::NAN);

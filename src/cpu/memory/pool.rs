@@ -46,7 +46,8 @@ struct Idle {
 impl Shelf {
     /// The tightest storage that fits, and of equals the one most likely still in cache.
     fn take(&mut self, len: usize) -> Option<Vec<f32>> {
-        let idle = self.0.range_mut(len..2 * len).find_map(|(_, queue)| queue.pop_back())?;
+        let idle =
+            self.0.range_mut(len..len.saturating_mul(2)).find_map(|(_, queue)| queue.pop_back())?;
         Some(idle.storage)
     }
 
@@ -82,22 +83,29 @@ impl Pool {
         order.filter_map(|index| Some((index, self.shelves[index].0.try_lock().ok()?)))
     }
 
-    /// Storage for at least `len` floats, which holds whatever its last user left.
-    pub fn take(&self, len: usize) -> Vec<f32> {
+    /// Storage for at least `len` floats, which holds whatever its last user left. `None` if the
+    /// system has not that much.
+    pub fn take(&self, len: usize) -> Option<Vec<f32>> {
         let reused = self.free_shelves().find_map(|(_, mut shelf)| shelf.take(len));
-        let storage = reused.unwrap_or_else(|| {
-            // Rounding up lets a slightly larger batch use the same storage later. It also leaves
-            // only four lengths between one power of two and the next, so a shelf has few queues.
-            let len = len.next_multiple_of((len.next_power_of_two() / 8).max(1));
-            self.allocations.fetch_add(1, Relaxed);
-            self.owned.fetch_add(len, Relaxed);
-            allocate(len)
-        });
+        let storage = reused.or_else(|| self.allocate(len))?;
         let in_use = self.in_use.fetch_add(storage.len(), Relaxed) + storage.len();
         if in_use > self.most_in_use.load(Relaxed) {
             self.most_in_use.fetch_max(in_use, Relaxed);
         }
-        storage
+        Some(storage)
+    }
+
+    fn allocate(&self, len: usize) -> Option<Vec<f32>> {
+        // Rounding up lets a slightly larger batch use the same storage later. It also leaves
+        // only four lengths between one power of two and the next, so a shelf has few queues.
+        let rounded = len.next_multiple_of((len.checked_next_power_of_two()? / 8).max(1));
+        let storage = zeros(rounded).or_else(|| {
+            self.release();
+            zeros(len)
+        })?;
+        self.allocations.fetch_add(1, Relaxed);
+        self.owned.fetch_add(storage.len(), Relaxed);
+        Some(storage)
     }
 
     pub fn give_back(&self, storage: Vec<f32>) {
@@ -141,8 +149,8 @@ impl Pool {
 }
 
 /// Zeros, on huge pages where Linux has them: products stride through memory, and would miss the TLB.
-fn allocate(len: usize) -> Vec<f32> {
-    let storage = vec![0.0; len];
+fn zeros(len: usize) -> Option<Vec<f32>> {
+    let storage: Vec<f32> = bytemuck::try_zeroed_vec(len).ok()?;
     #[cfg(target_os = "linux")]
     {
         const HUGE_PAGE: usize = (2 << 20) / size_of::<f32>();
@@ -158,7 +166,7 @@ fn allocate(len: usize) -> Vec<f32> {
             };
         }
     }
-    storage
+    Some(storage)
 }
 
 #[cfg(test)]
@@ -168,12 +176,12 @@ mod tests {
     #[test]
     fn the_tightest_and_newest_storage_is_reused() {
         let pool = Pool::new();
-        let taken = [5000, 5000, 7000, 20_000].map(|len| pool.take(len));
+        let taken = [5000, 5000, 7000, 20_000].map(|len| pool.take(len).unwrap());
         let addresses = taken.each_ref().map(|storage| storage.as_ptr());
         for storage in taken {
             pool.give_back(storage);
         }
-        let again = [4500; 4].map(|len| pool.take(len));
+        let again = [4500; 4].map(|len| pool.take(len).unwrap());
         assert_eq!([1, 0, 2].map(|index| addresses[index]), [0, 1, 2].map(|i| again[i].as_ptr()));
         assert_eq!((again[3].len(), pool.allocations.load(Relaxed)), (5120, 5));
     }
@@ -182,7 +190,7 @@ mod tests {
     fn storage_that_one_thread_gives_back_serves_another() {
         let pool = Pool::new();
         for _ in 0..10 {
-            let storage = pool.take(5000);
+            let storage = pool.take(5000).unwrap();
             std::thread::scope(|scope| drop(scope.spawn(|| pool.give_back(storage))));
         }
         assert_eq!(pool.allocations.load(Relaxed), 1);
@@ -192,7 +200,7 @@ mod tests {
     fn the_oldest_goes_when_more_is_idle_than_was_ever_in_use() {
         let pool = Pool::new();
         for len in [1 << 16, 1 << 14, 1 << 12] {
-            pool.give_back(pool.take(len));
+            pool.give_back(pool.take(len).unwrap());
             assert!(pool.idle() <= 1 << 16);
         }
         assert_eq!(pool.idle(), (1 << 14) + (1 << 12));
@@ -204,11 +212,11 @@ mod tests {
     fn nobody_waits_for_a_shelf_that_stays_locked() {
         let pool = Pool::new();
         let mut held = Vec::from_iter(pool.free_shelves());
-        pool.give_back(pool.take(5000));
+        pool.give_back(pool.take(5000).unwrap());
         assert_eq!(pool.idle(), 0);
         held.pop();
         for _ in 0..3 {
-            pool.give_back(pool.take(5000));
+            pool.give_back(pool.take(5000).unwrap());
         }
         assert_eq!(pool.allocations.load(Relaxed), 2);
     }

@@ -8,6 +8,7 @@ use super::cells;
 use super::direction::{Direction, PhasePanels};
 use super::schedule::{Area, Round, Rounds, Task};
 use super::steps::History;
+use crate::Result;
 use crate::cell::Reach;
 use crate::cpu::kernels::elementwise::combine_matrices;
 use crate::cpu::matmul::{Layout, Start, product_block};
@@ -32,14 +33,14 @@ pub struct Backward<'a> {
     pub d_state: StateParts<MatMut<'a>>,
 }
 
-pub fn backward(direction: &Direction, pass: Backward) {
+pub fn backward(direction: &Direction, pass: Backward) -> Result<()> {
     let Direction { shape, steps, .. } = *direction;
     let batch = pass.d_state.hidden.rows();
-    let mut d_operand = MatBuf::unfilled(batch, shape.units);
-    let mut scratch = MatBuf::unfilled(batch, shape.outputs);
+    let mut d_operand = MatBuf::unfilled(batch, shape.units)?;
+    let mut scratch = MatBuf::unfilled(batch, shape.outputs)?;
     let time_loop = TimeLoop {
         direction,
-        panels: direction.phase_panels(|_| Layout::Plain),
+        panels: direction.phase_panels(|_| Layout::Plain)?,
         history: pass.history,
         d_output: pass.d_output,
         d_cells: pass.d_cells,
@@ -62,6 +63,7 @@ pub fn backward(direction: &Direction, pass: Backward) {
             time_loop.run(steps.count() - 1 - steps_done, round, task)
         }
     });
+    Ok(())
 }
 
 /// What the tasks of a time loop have in common. A task writes only to its own [`Area`], and reads

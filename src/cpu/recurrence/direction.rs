@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::schedule::{Cut, Load, Task};
 use super::steps::Steps;
+use crate::Result;
 use crate::cell::{MAX_PHASES, Phase};
 use crate::cpu::matmul::{Layout, Panels, Weight};
 use crate::cpu::memory::Mat;
@@ -55,16 +56,19 @@ impl<'a> Direction<'a> {
         Some(self.parameters.get(parameter)?.matrix.row(0))
     }
 
-    pub(super) fn panels(&self, parameter: usize, layout: Layout) -> &'a Panels {
+    pub(super) fn panels(&self, parameter: usize, layout: Layout) -> Result<&'a Panels> {
         self.parameters[parameter].panels(self.threads, layout)
     }
 
-    pub(super) fn phase_panels(&self, layout: impl Fn(&Phase) -> Layout) -> PhasePanels<'a> {
+    pub(super) fn phase_panels(
+        &self,
+        layout: impl Fn(&Phase) -> Layout,
+    ) -> Result<PhasePanels<'a>> {
         let mut all = [None; MAX_PHASES];
         for (index, phase) in self.phases().iter().enumerate() {
-            all[index] = Some(self.panels(phase.weight, layout(phase)));
+            all[index] = Some(self.panels(phase.weight, layout(phase))?);
         }
-        PhasePanels(all)
+        Ok(PhasePanels(all))
     }
 
     /// Runs `rounds` that do the work of the steps in `range`. See [`Cut::run`].

@@ -7,6 +7,7 @@ use super::direction::{Direction, PhasePanels};
 use super::forward_row::ForwardBlock;
 use super::schedule::{Area, Round, Rounds, Task};
 use super::steps::Steps;
+use crate::Result;
 use crate::cell::{BIAS_IH, MAX_PHASES, Operand, Phase, Reach, WEIGHT_IH};
 use crate::cpu::kernels::elementwise::combine_matrices;
 use crate::cpu::matmul::{Layout, Start, gate_columns, gate_grain, product, product_block};
@@ -48,14 +49,14 @@ pub struct Workspace {
     dropped: [MatBuf; 2],
 }
 
-pub fn forward(direction: &Direction, pass: Forward, space: &mut Workspace) {
+pub fn forward(direction: &Direction, pass: Forward, space: &mut Workspace) -> Result<()> {
     let Direction { shape, steps, threads, .. } = *direction;
     let LayerShape { cell, units, outputs, .. } = shape;
-    let input_weights = direction.panels(WEIGHT_IH, Layout::Transposed);
+    let input_weights = direction.panels(WEIGHT_IH, Layout::Transposed)?;
     let panels = direction.phase_panels(|phase| Layout::Gates {
         rows: direction.weight_rows(phase, &phase.gates),
         gates: phase.gates.len(),
-    });
+    })?;
 
     let (batch, gate_cols) = (pass.state.hidden.rows(), cell.gates * units);
     let rows_ahead = (AHEAD_FLOATS / gate_cols).max(AHEAD_ROWS * threads.count()).max(batch);
@@ -64,15 +65,15 @@ pub fn forward(direction: &Direction, pass: Forward, space: &mut Workspace) {
     } else {
         (steps.tokens().min(rows_ahead), cell.inference_slots())
     };
-    space.slots.resize(slot_rows, slot_count * units);
+    space.slots.resize(slot_rows, slot_count * units)?;
     let mut grains = [0; MAX_PHASES];
     for (grain, phase) in grains.iter_mut().zip(cell.phases) {
         *grain = gate_grain(phase.gates.len());
     }
     let widest = (0..cell.phases.len()).map(|phase| panels.of(phase).cols()).max();
-    space.sums.resize(batch, widest.unwrap_or(0));
+    space.sums.resize(batch, widest.unwrap_or(0))?;
     for dropped in &mut space.dropped {
-        dropped.resize(batch, outputs);
+        dropped.resize(batch, outputs)?;
         drop_out(dropped.view_mut(), pass.state.hidden.view(), direction.masks.state);
     }
 
@@ -114,6 +115,7 @@ pub fn forward(direction: &Direction, pass: Forward, space: &mut Workspace) {
         });
         first = end;
     }
+    Ok(())
 }
 
 /// The end of the steps from `first` whose tokens fit in `most` rows, and those tokens.

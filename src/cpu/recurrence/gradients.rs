@@ -21,10 +21,16 @@ pub enum Term<'a> {
 }
 
 /// `d_input = start +` this direction's term of the input's gradient.
-pub fn add_input_gradient(direction: &Direction, slots: Mat, d_input: MatMut, start: Start) {
+pub fn add_input_gradient(
+    direction: &Direction,
+    slots: Mat,
+    d_input: MatMut,
+    start: Start,
+) -> Result<()> {
     let d_projection = slots.col_block(0..direction.shape.size(Size::AllGates));
-    let weights = direction.panels(WEIGHT_IH, Layout::Plain);
+    let weights = direction.panels(WEIGHT_IH, Layout::Plain)?;
     product(direction.threads, d_input, start, d_projection, weights);
+    Ok(())
 }
 
 /// Calls `add` with every term of the parameters' gradients. Each parameter gets at least one.
@@ -48,7 +54,7 @@ pub fn for_each_term(
             x: input.row_block(tokens.clone()),
         })?;
 
-        let mut states = MatBuf::unfilled(tokens.len(), shape.outputs);
+        let mut states = MatBuf::unfilled(tokens.len(), shape.outputs)?;
         states_before(direction, history, tokens.start, states.view_mut());
         for phase in direction.phases() {
             let x = match phase.operand {

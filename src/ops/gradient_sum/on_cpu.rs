@@ -56,8 +56,7 @@ impl GradientSum {
         let start = if self.starts_unfilled(HOST, &rows)? { Start::Zero } else { Start::Output };
         let format = self.device.cpu_format();
         let out = self.dense(HOST)?.matrix_mut(1)?.block(rows, 0..x.cols());
-        outer_product(threads, out, start, bias_sums, d, x, format);
-        Ok(())
+        outer_product(threads, out, start, bias_sums, d, x, format)
     }
 
     fn defer(&mut self, threads: Threads, rows: Range<usize>, d: Mat, x: Mat) -> Result<()> {

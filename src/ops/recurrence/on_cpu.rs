@@ -51,7 +51,7 @@ pub fn forward(
     drop(own_cells);
     let slots = Threads::all().split_among(passes, |threads, (index, pass)| {
         let mut space = Workspace::default();
-        cpu::forward(&call.direction(index, threads)?, pass, &mut space);
+        cpu::forward(&call.direction(index, threads)?, pass, &mut space)?;
         Ok(space.slots)
     });
     let slots = slots.into_iter().collect::<Result<_>>()?;
@@ -87,7 +87,7 @@ impl CpuRecord {
                     (d.output.map(own).transpose()?, d.cells.map(own).transpose()?);
                 let pass =
                     Backward { slots: slots.view_mut(), history, d_output, d_cells, d_state };
-                cpu::backward(&direction, pass);
+                cpu::backward(&direction, pass)?;
                 cpu::for_each_term(&direction, slots.view(), input.matrix(1)?, history, |term| {
                     add_term(threads, term, sums)
                 })
@@ -158,7 +158,7 @@ impl Call {
         for (index, slots) in slots.into_iter().enumerate() {
             let direction = self.direction(index, Threads::all())?;
             let start = if index == 0 { Start::Zero } else { Start::Output };
-            cpu::add_input_gradient(&direction, slots.view(), d_input.matrix_mut(1)?, start);
+            cpu::add_input_gradient(&direction, slots.view(), d_input.matrix_mut(1)?, start)?;
         }
         Ok(d_input)
     }

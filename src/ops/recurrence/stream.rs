@@ -20,12 +20,13 @@ pub struct Stream {
 
 impl Stream {
     /// Takes the next step's `[B, I]` input.
-    pub fn set_input(&mut self, input: ArrayViewD<f32>) {
+    pub fn set_input(&mut self, input: ArrayViewD<f32>) -> Result<()> {
         let input: ArrayView2<f32> = input.into_dimensionality().expect("the shape was checked");
-        self.input.resize(input.nrows(), input.ncols());
+        self.input.resize(input.nrows(), input.ncols())?;
         for (index, row) in input.rows().into_iter().enumerate() {
             aview_mut1(self.input.view_mut().row(index)).assign(&row);
         }
+        Ok(())
     }
 
     /// Advances one layer's state in place. Its input is the hidden state of the layer `below` or,
@@ -48,13 +49,14 @@ impl Stream {
             None => Ok(MatMut::new(&mut [], batch, 0)),
         })?;
         let kept = self.kept.as_mut().zip(zoneout.zip(shape.state_widths()));
-        let kept = kept.map(|(kept, (fraction, width))| {
-            (fraction > 0.0).then(|| {
-                kept.resize(batch, width);
-                kept.view_mut().fill(fraction);
-                MatBuf::view(kept)
-            })
-        });
+        let kept = kept.try_map(|(kept, (fraction, width))| {
+            if fraction == 0.0 {
+                return Ok(None);
+            }
+            kept.resize(batch, width)?;
+            kept.view_mut().fill(fraction);
+            Ok(Some(MatBuf::view(kept)))
+        })?;
         let direction = Direction {
             shape,
             steps: Steps { offsets: &[0, batch], reverse: false },
@@ -64,10 +66,9 @@ impl Stream {
             threads: if batch == 1 { Threads::ONE } else { Threads::all() },
             cut: None,
         };
-        self.output.resize(batch, shape.outputs);
+        self.output.resize(batch, shape.outputs)?;
         let output = self.output.view_mut();
         let pass = Forward { input, output, cells: None, state, from_zero: false, save: false };
-        forward(&direction, pass, &mut self.space);
-        Ok(())
+        forward(&direction, pass, &mut self.space)
     }
 }

@@ -141,7 +141,7 @@ impl Case {
             from_zero: self.from_zero,
             save: trains,
         };
-        recurrence::forward(&direction, pass, &mut space);
+        recurrence::forward(&direction, pass, &mut space).unwrap();
         let mut results = Results::from([
             ("output".into(), output.wide()),
             ("cells".into(), cells.wide()),
@@ -163,10 +163,10 @@ impl Case {
             d_cells: d_cells.as_ref().map(Matrix::view),
             d_state: d_state.as_mut().map(Matrix::view_mut),
         };
-        recurrence::backward(&direction, pass);
+        recurrence::backward(&direction, pass).unwrap();
         let (slots, mut d_input) =
             (space.slots.view(), Matrix::filled(input.rows, input.cols, f32::NAN));
-        recurrence::add_input_gradient(&direction, slots, d_input.view_mut(), Start::Zero);
+        recurrence::add_input_gradient(&direction, slots, d_input.view_mut(), Start::Zero).unwrap();
         results.insert("d_input".into(), d_input.wide());
         results.insert("d_hidden".into(), d_state.hidden.wide());
         results.insert("d_cell".into(), d_state.cell.wide());
@@ -193,7 +193,7 @@ fn parameter_gradients(
                 let (weight, bias) = sums.with_bias(weight, bias);
                 let out = weight.view_mut().block(rows.clone(), 0..x.cols());
                 let bias = bias.map(|bias| &mut bias.values[rows]);
-                outer_product(direction.threads, out, Start::Output, bias, d, x, format);
+                outer_product(direction.threads, out, Start::Output, bias, d, x, format).unwrap();
             }
             Term::Sum { parameter, d } => add_rows(&mut sums[parameter].values, d),
         }
