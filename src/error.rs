@@ -77,7 +77,8 @@ pub enum Error {
     },
     /// Stored weights do not fit the model they are loaded into.
     #[error(
-        "the weights do not fit the model{}{}{}",
+        "the weights do not fit the model{}{}{}{}",
+        if *has_no_tensors { " (there are none, as when a prefix matches no name)" } else { "" },
         listed("missing", missing),
         listed("unexpected", unexpected),
         listed("misshapen", misshapen)
@@ -90,6 +91,8 @@ pub enum Error {
         unexpected: Vec<String>,
         /// Stored tensors of the wrong shape, each with both shapes.
         misshapen: Vec<String>,
+        /// Whether there were no stored tensors at all.
+        has_no_tensors: bool,
     },
 }
 

@@ -1,12 +1,13 @@
 //! Writing files so that a crash never leaves half of one.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::warn::WarnOnce;
 use crate::{Error, Result};
 
 /// Replaces the file at `path` by what `fill` writes, all at once, and syncs it to the disk.
@@ -21,19 +22,38 @@ pub fn write_atomically(
     let write = || {
         let mut file = tempfile::Builder::new().make_in(folder, create)?;
         fill(file.as_file_mut())?;
-        file.as_file().sync_all()?;
+        match file.as_file().sync_all() {
+            // Any other error means that the bytes did not reach the disk.
+            Err(cause)
+                if matches!(cause.kind(), ErrorKind::Unsupported | ErrorKind::InvalidInput) =>
+            {
+                warn_of_no_sync(path, &cause)
+            }
+            synced => synced?,
+        }
         file.persist(path).map(drop).map_err(|failure| failure.error)
     };
     write().map_err(Error::io(path))?;
-    sync_folder(folder)
+    sync_folder(folder);
+    Ok(())
 }
 
-/// Makes a folder's renames and removals durable, where the system has a way to.
-pub fn sync_folder(folder: &Path) -> Result<()> {
-    if cfg!(unix) {
-        File::open(folder).and_then(|folder| folder.sync_all()).map_err(Error::io(folder))?;
+/// Makes a folder's renames and removals durable. Windows has no way to, and the file systems of
+/// many clusters refuse.
+pub fn sync_folder(folder: &Path) {
+    if cfg!(unix)
+        && let Err(cause) = File::open(folder).and_then(|folder| folder.sync_all())
+    {
+        warn_of_no_sync(folder, &cause);
     }
-    Ok(())
+}
+
+fn warn_of_no_sync(path: &Path, cause: &std::io::Error) {
+    static WARNING: WarnOnce = WarnOnce::new();
+    WARNING.warn(format_args!(
+        "{} cannot be synced to the disk ({cause}), so a power cut may lose a save",
+        path.display()
+    ));
 }
 
 pub fn parse_json<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {

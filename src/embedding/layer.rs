@@ -34,7 +34,7 @@ impl Embedding {
     /// # Errors
     /// As [`Module::load_weights`].
     pub fn from_weights(weights: &Weights) -> Result<Self> {
-        let shape @ [rows, width] = weights.matrix_shape("weight")?;
+        let shape @ [rows, width] = weights.layer_matrix_shape("weight", |_| false)?;
         let mut layer = Self::builder(rows, width).build_from(Tensor::zeros(&shape)?)?;
         layer.load_weights(weights).map(|()| layer)
     }

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use crate::text::Vocabulary;
 use crate::train::folder::{self, Content, Folder};
-use crate::train::schema::{CONFIG, MODEL, ModelConfig, parse_versioned, versioned};
+use crate::train::schema::{CONFIG, MODEL, ModelConfig, parse_tensors, parse_versioned, versioned};
 use crate::{Error, Module, Result, Weights};
 
 /// A model that has a folder.
@@ -56,9 +56,23 @@ pub(super) trait Stored: Module + Sized {
         let vocabulary =
             |name: &&str| Vocabulary::parse(&path.join(name), &folder::read(path, name)?);
         let vocabularies = Self::VOCABULARIES.iter().map(vocabulary).collect::<Result<Vec<_>>>()?;
-        let weights = Weights::from_safetensors(&path.join(MODEL), &folder::read(path, MODEL)?)?;
+        let weights = read_weights(path)?;
         Self::assemble(config, &vocabularies, &weights).map_err(|error| Error::format(path, error))
     }
+}
+
+/// The weights of a folder's model, unless they are damaged or not finite.
+pub(super) fn read_weights(folder: &Path) -> Result<Weights> {
+    let path = folder.join(MODEL);
+    let weights = parse_tensors(&path, &folder::read(folder, MODEL)?)?;
+    for (name, tensor) in weights.iter() {
+        // A bias of minus infinity is the usual way to ban a token.
+        let is_ban = |x: f32| tensor.shape().len() == 1 && x == f32::NEG_INFINITY;
+        if tensor.values()?.iter().any(|&x| x.is_infinite() && !is_ban(x)) {
+            return Err(Error::format(&path, format!("{name} holds infinity")));
+        }
+    }
+    Ok(weights)
 }
 
 /// Checks that the matrix `name` has the shape that a configuration implies.

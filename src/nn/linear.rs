@@ -41,7 +41,7 @@ impl Linear {
     /// # Errors
     /// As [`Module::load_weights`].
     pub fn from_weights(weights: &Weights) -> Result<Self> {
-        let [outputs, inputs] = weights.matrix_shape("weight")?;
+        let [outputs, inputs] = weights.layer_matrix_shape("weight", |name| name == "bias")?;
         let bias = weights.get("bias").map(|_| Param::unloaded(&[outputs])).transpose()?;
         let mut layer = Self { weight: Param::unloaded(&[outputs, inputs])?, bias };
         layer.load_weights(weights).map(|()| layer)

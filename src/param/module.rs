@@ -84,7 +84,8 @@ fn match_by_name(params: &[(String, &Param)], weights: &Weights) -> Result<BTree
         .map(|(name, _)| name.into())
         .collect();
     if !(missing.is_empty() && unexpected.is_empty() && misshapen.is_empty()) {
-        return Err(Error::Weights { missing, unexpected, misshapen });
+        let has_no_tensors = weights.is_empty();
+        return Err(Error::Weights { missing, unexpected, misshapen, has_no_tensors });
     }
     Ok(found.into_iter().map(|(id, (_, tensor))| (id, tensor.clone())).collect())
 }

@@ -73,11 +73,12 @@ impl RnnConfig {
         let weights = with_layer_numbers(cell, weights);
         let has = |name: &str| weights.get(name).is_some();
         let layers = (1..MAX_LAYERS).take_while(|layer| has(&format!("weight_ih_l{layer}")));
-        let units = |layer: usize| match weights.matrix_shape(&format!("weight_hr_l{layer}")) {
+        let shape = |name: &str| weights.layer_matrix_shape(name, |other| is_own_name(cell, other));
+        let units = |layer: usize| match shape(&format!("weight_hr_l{layer}")) {
             Ok([_, units]) => Ok(units),
-            Err(_) => weights.matrix_shape(&format!("weight_hh_l{layer}")).map(|[_, units]| units),
+            Err(_) => shape(&format!("weight_hh_l{layer}")).map(|[_, units]| units),
         };
-        let input_size = weights.matrix_shape("weight_ih_l0")?[1];
+        let input_size = shape("weight_ih_l0")?[1];
         let mut sizes = std::iter::once(0).chain(layers).map(units).collect::<Result<Vec<_>>>()?;
         let count = sizes.len();
         if sizes.iter().all(|&size| size == sizes[0]) {
@@ -88,8 +89,16 @@ impl RnnConfig {
             .num_layers(count)
             .bidirectional(has("weight_ih_l0_reverse"))
             .bias(has("bias_ih_l0") || has("bias_hh_l0"))
-            .proj_size(weights.matrix_shape("weight_hr_l0").map_or(0, |[width, _]| width)))
+            .proj_size(shape("weight_hr_l0").map_or(0, |[width, _]| width)))
     }
+}
+
+/// Whether a network of this cell may have a parameter of this name, as in `bias_ih_l2_reverse`.
+fn is_own_name(cell: Cell, name: &str) -> bool {
+    let name = name.strip_suffix("_reverse").unwrap_or(name);
+    let Some((bare, layer)) = name.rsplit_once("_l") else { return false };
+    layer.parse::<usize>().is_ok()
+        && cell.declaration().parameters.iter().any(|own| own.name == bare)
 }
 
 /// Gives the parameters of PyTorch's single cells the names of a first layer.

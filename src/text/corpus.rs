@@ -8,6 +8,7 @@ use super::reader::clean;
 use super::subwords::Subwords;
 use super::{TextReader, Unit, Vocabulary, VocabularyConfig};
 use crate::error::ensure;
+use crate::warn::warn;
 use crate::{Error, Result};
 
 const END: u32 = Vocabulary::END;
@@ -100,8 +101,12 @@ impl CorpusBuilder {
     /// # Errors
     /// If the text cannot be read, or has more than 2<sup>26</sup> different tokens.
     pub fn read(&mut self, mut text: TextReader) -> Result<()> {
+        let unit = match &self.source {
+            Source::Known(vocabulary) => vocabulary.unit(),
+            Source::Learning(config, _) => config.unit,
+        };
         while let Some(piece) = text.piece()? {
-            self.push(&piece.text, piece.ends_line)?;
+            self.push(unit.text_of(&piece), piece.ends_line)?;
         }
         Ok(())
     }
@@ -215,7 +220,15 @@ fn learn_subwords(ids: &[u32], words: &[String], size: usize, min_count: usize) 
         })
     };
     let subwords = Subwords::learn(pieces().map(|(text, _)| text), size - 2, min_count)?;
-    let mut builder = CorpusBuilder::new(&Vocabulary::of_subwords(subwords)?);
+    let vocabulary = Vocabulary::of_subwords(subwords)?;
+    if vocabulary.size() > size {
+        warn(format_args!(
+            "the vocabulary has {} subwords and not {size}, since each of the text's characters \
+             needs one",
+            vocabulary.size()
+        ));
+    }
+    let mut builder = CorpusBuilder::new(&vocabulary);
     for (text, ends_line) in pieces() {
         builder.push(&text, ends_line)?;
     }

@@ -15,10 +15,12 @@ mod batching;
 mod bleu;
 mod corpus;
 mod decoding;
+mod foreign;
 mod limits;
 mod reader;
 #[cfg_attr(not(feature = "tokenizers"), path = "no_subwords.rs")]
 mod subwords;
+mod vector_files;
 mod vectors;
 mod vocabulary;
 

@@ -30,7 +30,11 @@ impl Subwords {
         match *self {}
     }
 
-    pub fn decode(&self, _: &[u32]) -> Result<String> {
+    pub fn split(&self, _: &str) -> Result<Vec<String>> {
+        match *self {}
+    }
+
+    pub fn join(&self, _: &[&str], _: &str) -> Result<String> {
         match *self {}
     }
 

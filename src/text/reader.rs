@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use unicode_normalization::char::is_combining_mark;
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
-use super::decoding::{Decoding, End, unpacked};
+use super::decoding::{Decoding, End, encoding_of, unpacked};
+use crate::error::check_positive;
+use crate::warn::warn;
 use crate::{Error, Result};
 
 /// The bytes in a line that is read whole, and how far ahead a CR looks for an LF.
@@ -33,6 +35,19 @@ pub(crate) struct Piece {
     /// Clean text, which starts with a space if one lay between it and the piece before.
     pub text: String,
     pub ends_line: bool,
+    /// Whether it starts within a word, which was too long for one piece.
+    continues_word: bool,
+}
+
+impl Piece {
+    /// The text for a reader of whole words, to whom a word that was cut has come already.
+    pub fn new_words(&self) -> &str {
+        if self.continues_word {
+            self.text.split_once(' ').map_or("", |(_, rest)| rest)
+        } else {
+            &self.text
+        }
+    }
 }
 
 /// An iterator over the lines of a text, as a stream.
@@ -40,6 +55,7 @@ pub(crate) struct Piece {
 /// It reads gzip, UTF-8 and UTF-16, with or without a byte-order mark. Accents are composed (NFC),
 /// and each run of white space of any kind becomes one space. Lines end at LF. A lone CR ends lines
 /// only in a file that has no LF within its first MiB after one; otherwise it is a space, as is U+2028.
+/// When a reader is dropped, it says on standard error how many CRs it read as spaces.
 ///
 /// An item is an error, with the file and the line, if the bytes are not text in that encoding or a
 /// line is longer than 1 MiB. A [`Corpus`](super::Corpus) takes lines of any length.
@@ -55,6 +71,10 @@ pub struct TextReader<'a> {
     after_cr: bool,
     lines: usize,
     line: LineSoFar,
+    /// The CRs within lines so far.
+    lone_crs: usize,
+    /// The fields that make a pair, from 1, if the user chose them.
+    columns: Option<[usize; 2]>,
 }
 
 /// What has been given out of a line that is read in pieces.
@@ -91,6 +111,8 @@ impl<'a> TextReader<'a> {
             after_cr: false,
             lines: 0,
             line: LineSoFar::default(),
+            lone_crs: 0,
+            columns: None,
         })
     }
 
@@ -99,10 +121,25 @@ impl<'a> TextReader<'a> {
     /// # Errors
     /// If the Encoding Standard has no such label.
     pub fn encoding(mut self, label: &str) -> Result<Self> {
-        let encoding = encoding_rs::Encoding::for_label_no_replacement(label.as_bytes());
-        self.source.named = Some(encoding.ok_or_else(|| {
-            Error::invalid("encoding", "a label such as latin1, koi8-r or shift_jis", label)
-        })?);
+        self.source.named = Some(encoding_of(label)?);
+        Ok(self)
+    }
+
+    /// Reads zero bytes, and bytes that are not in the encoding, as U+FFFD. When the reader is dropped,
+    /// it says on standard error how many there were.
+    #[must_use]
+    pub fn replace_bad_bytes(mut self) -> Self {
+        self.source.replaces = true;
+        self
+    }
+
+    /// Makes [`Self::next_pair`] take these fields of each line, counted from 1, and ignore the others.
+    ///
+    /// # Errors
+    /// If one is 0.
+    pub fn columns(mut self, source: usize, target: usize) -> Result<Self> {
+        check_positive("columns", source.min(target))?;
+        self.columns = Some([source, target]);
         Ok(self)
     }
 
@@ -158,6 +195,7 @@ impl<'a> TextReader<'a> {
                 };
             let text = rest[..len].to_owned();
             self.after_cr = rest[len..].starts_with('\r');
+            self.lone_crs += count_lone_crs(&text);
             self.used += len + skipped;
             self.lines += usize::from(!self.line.is_open);
             self.line.is_open = skipped == 0;
@@ -171,12 +209,31 @@ impl<'a> TextReader<'a> {
         self.lines += usize::from(!open);
         match self.end.replace(End::Finished) {
             Some(End::Failed(cause)) => Err(Error::io(&self.name)(cause)),
-            Some(End::Malformed(encoding)) => {
-                let advice = "name its encoding, as in `TextReader::encoding(\"latin1\")`";
-                Err(self.error(format!("is not {encoding}; {advice}")))
+            Some(End::Malformed(encoding)) => Err(self.not_text(Some(encoding))),
+            Some(End::ZeroByte) => Err(self.not_text(None)),
+            _ => {
+                self.lone_crs += count_lone_crs(&text);
+                Ok((open || !text.is_empty()).then_some((text, true)))
             }
-            _ => Ok((open || !text.is_empty()).then_some((text, true))),
         }
+    }
+
+    /// The error for bytes that are not in `encoding`, or without one for a zero byte.
+    fn not_text(&self, encoding: Option<&str>) -> Error {
+        if let Some(format) = &self.source.foreign {
+            return Error::format(&self.name, format);
+        }
+        let replace = "replace bad bytes with `TextReader::replace_bad_bytes`";
+        self.error(match encoding {
+            None => format!("has a zero byte; if the file is text, {replace}"),
+            Some(name) if self.source.is_confirmed || name != "UTF-8" => {
+                format!("is not {name}; if that is the file's encoding, {replace}")
+            }
+            Some(name) => format!(
+                "is not {name}; if the file has another encoding, name it, as in \
+                 `TextReader::encoding(\"latin1\")`, and otherwise {replace}"
+            ),
+        })
     }
 
     pub(crate) fn piece(&mut self) -> Result<Option<Piece>> {
@@ -190,7 +247,7 @@ impl<'a> TextReader<'a> {
         let still_owed = raw.ends_with(char::is_whitespace) || owed && text.is_empty();
         self.line.has_text = is_open && (has_text || !text.is_empty());
         self.line.owes_space = is_open && still_owed;
-        Ok(Some(Piece { text, ends_line }))
+        Ok(Some(Piece { text, ends_line, continues_word: has_text && !owed }))
     }
 
     fn raw_line(&mut self) -> Result<Option<String>> {
@@ -208,21 +265,52 @@ impl<'a> TextReader<'a> {
     /// The two sides of the next line of a tab-separated file. A blank line is two empty sides.
     ///
     /// # Errors
-    /// If the line has another count of fields.
+    /// If the line has another count of fields, or lacks one of the chosen [columns](Self::columns).
     pub fn next_pair(&mut self) -> Result<Option<[String; 2]>> {
         let Some(line) = self.raw_line()? else { return Ok(None) };
         let mut fields: Vec<_> = line.split('\t').map(clean).collect();
+        if fields.iter().all(String::is_empty) {
+            return Ok(Some(Default::default()));
+        }
+        if let Some(columns @ [source, target]) = self.columns {
+            let (needed, count) = (source.max(target), fields.len());
+            if count < needed {
+                let reason = format!("should have {needed} tab-separated fields, and has {count}");
+                return Err(self.error(reason));
+            }
+            return Ok(Some(columns.map(|column| fields[column - 1].clone())));
+        }
         if fields.len() != 2 {
             fields.retain(|field| !field.is_empty());
         }
-        match <[String; 2]>::try_from(fields) {
-            Err(fields) if !fields.is_empty() => {
-                Err(self
-                    .error(format!("should have 2 tab-separated fields, and has {}", fields.len())))
-            }
-            pair => Ok(Some(pair.unwrap_or_default())),
+        let count = fields.len();
+        let advice = if count > 2 { "; choose two, as in `TextReader::columns(1, 2)`" } else { "" };
+        let pair = fields.try_into().map_err(|_| {
+            self.error(format!("should have 2 tab-separated fields, and has {count}{advice}"))
+        })?;
+        Ok(Some(pair))
+    }
+}
+
+impl Drop for TextReader<'_> {
+    fn drop(&mut self) {
+        let (name, Decoding { replaced, foreign, .. }) = (self.name.display(), &self.source);
+        if *replaced > 0 {
+            let hint = foreign.as_ref().map_or(String::new(), |format| format!("; it {format}"));
+            warn(format_args!("{name}: bad bytes replaced by U+FFFD: {replaced}{hint}"));
+        }
+        if self.lone_crs > 0 {
+            warn(format_args!(
+                "{name}: lone CRs read as spaces: {}; if they end lines, change them to LF",
+                self.lone_crs
+            ));
         }
     }
+}
+
+/// Those at the end of a line are part of its line end.
+fn count_lone_crs(line: &str) -> usize {
+    line.trim_end_matches('\r').matches('\r').count()
 }
 
 /// Where to cut text that has no line end: at its last space, or failing that before its last whole character.

@@ -9,7 +9,7 @@ use tokenizers::models::bpe::{BPE, BpeTrainerBuilder};
 use tokenizers::pre_tokenizers::metaspace::Metaspace;
 use tokenizers::pre_tokenizers::punctuation::Punctuation;
 use tokenizers::pre_tokenizers::sequence::Sequence;
-use tokenizers::{AddedToken, Tokenizer};
+use tokenizers::{AddedToken, Decoder, Tokenizer};
 
 use super::limits::MAX_VOCABULARY;
 use crate::error::ensure;
@@ -40,7 +40,10 @@ impl Subwords {
         Ok(Self { tokenizer, unknown })
     }
 
-    pub fn parse(path: &Path, json: Value) -> Result<Self> {
+    pub fn parse(path: &Path, mut json: Value) -> Result<Self> {
+        if let Some(dropout) = json.pointer_mut("/model/dropout") {
+            *dropout = Value::Null;
+        }
         let parse = || {
             // `from_bytes` is generic, so it would compile the whole parser again in this crate.
             let mut tokenizer: Tokenizer = json.to_string().parse()?;
@@ -93,8 +96,33 @@ impl Subwords {
         Ok(encoding.get_ids().iter().map(|&id| (Some(id) != self.unknown).then_some(id)).collect())
     }
 
-    pub fn decode(&self, ids: &[u32]) -> Result<String> {
-        guarded(|| self.tokenizer.decode(ids, true))
+    /// The tokens of `text`. In place of the unknown token comes the text that it stands for.
+    pub fn split(&self, text: &str) -> Result<Vec<String>> {
+        let encoding = guarded(|| self.tokenizer.encode(text, false))?;
+        let token = |(&id, &(start, end)): (&u32, &(usize, usize))| match text.get(start..end) {
+            Some(original) if Some(id) == self.unknown => original.to_owned(),
+            _ => self.tokenizer.id_to_token(id).unwrap_or_default(),
+        };
+        Ok(encoding.get_ids().iter().zip(encoding.get_offsets()).map(token).collect())
+    }
+
+    /// The text of `tokens`. The tokenizer's unknown token is spelt `unknown`, and its other special
+    /// tokens, such as padding, are left out.
+    pub fn join(&self, tokens: &[&str], unknown: &str) -> Result<String> {
+        let own_unknown = self.unknown.and_then(|id| self.tokenizer.id_to_token(id));
+        let added = self.tokenizer.get_added_vocabulary();
+        let mut kept = Vec::new();
+        for &token in tokens {
+            if token == unknown || Some(token) == own_unknown.as_deref() {
+                kept.push(unknown.to_owned());
+            } else if !token.is_empty() && !added.is_special_token(token) {
+                kept.push(token.to_owned());
+            }
+        }
+        match self.tokenizer.get_decoder() {
+            Some(decoder) if !kept.is_empty() => guarded(|| decoder.decode(kept)),
+            _ => Ok(kept.join(" ")),
+        }
     }
 
     pub fn to_json(&self) -> Result<Value> {

@@ -5,21 +5,22 @@ use std::fs::File;
 use std::io::{self, BufRead, Read};
 use std::path::{Path, PathBuf};
 
-use super::Vocabulary;
-use super::decoding::{Bytes, Decoding, End, unpacked};
-use super::reader::clean;
-use crate::error::check_shape;
-use crate::{Embedding, Error, Result};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
-/// The most floats in one vector.
-const MAX_WIDTH: usize = 1 << 15;
-/// The most bytes in one line or word.
-const MAX_RECORD: u64 = 1 << 20;
+use super::decoding::{Bytes, Decoding, End, encoding_of, guess, unpacked};
+use super::reader::clean;
+use super::vector_files::{Doubtful, Entry, broken, parse};
+use super::{Vocabulary, foreign};
+use crate::error::check_shape;
+use crate::warn::warn;
+use crate::{Embedding, Error, Result};
 
 /// The vectors that a file has for the tokens of a vocabulary.
 ///
 /// GloVe's text, word2vec's text and binary, and fastText's `.vec` are told apart by their content,
-/// gzip or not. Only the vocabulary's vectors are kept, and of a word that comes twice the first.
+/// gzip or not. Only the vocabulary's vectors are kept. A token gets that of the first word that is
+/// exactly the token, or else of the first that differs only in white space or composed accents.
+/// Words that cannot be decoded are counted on standard error.
 #[derive(Clone, Debug, PartialEq)]
 pub struct WordVectors {
     vocabulary_size: usize,
@@ -33,8 +34,18 @@ impl WordVectors {
     /// # Errors
     /// If it is broken, holds a number that is not finite, or has not as many vectors as its header says.
     pub fn read(path: impl AsRef<Path>, vocabulary: &Vocabulary) -> Result<Self> {
-        let path = path.as_ref();
-        Self::from_reader(File::open(path).map_err(Error::io(path))?, path, vocabulary)
+        Self::read_encoded(path, "utf-8", vocabulary)
+    }
+
+    /// As [`Self::read`], for words in another encoding, such as `latin1`. A word that is a token
+    /// only when it is read as UTF-8 still matches, so one label can serve for a text and its vectors.
+    pub fn read_encoded(
+        path: impl AsRef<Path>,
+        label: &str,
+        vocabulary: &Vocabulary,
+    ) -> Result<Self> {
+        let (path, encoding) = (path.as_ref(), encoding_of(label)?);
+        Self::collect(File::open(path).map_err(Error::io(path))?, path, encoding, vocabulary)
     }
 
     /// As [`Self::read`], from any source. Errors call it `name`.
@@ -43,20 +54,47 @@ impl WordVectors {
         name: impl Into<PathBuf>,
         vocabulary: &Vocabulary,
     ) -> Result<Self> {
-        let name = name.into();
-        let (mut width, mut found) = (0, BTreeMap::new());
-        let keep = |word: &str, vector: Vec<f32>| {
-            width = vector.len();
-            if let Some(id) = vocabulary.id(&clean(word)) {
-                found.entry(id).or_insert(vector);
-            }
+        Self::collect(source, &name.into(), UTF_8, vocabulary)
+    }
+
+    fn collect(
+        source: impl Read + Send,
+        name: &Path,
+        encoding: &'static Encoding,
+        vocabulary: &Vocabulary,
+    ) -> Result<Self> {
+        let mut bytes = unpacked(source).map_err(Error::io(name))?;
+        let start = bytes.fill_buf().map_err(Error::io(name))?;
+        let foreign = foreign::describe(start);
+        let is_utf16 = [UTF_16LE, UTF_16BE].contains(&encoding) && guess(start) == encoding;
+        let (bytes, encoding) = if is_utf16 || Encoding::for_bom(start).is_some() {
+            (as_utf8(bytes), UTF_8)
+        } else {
+            (bytes, encoding.output_encoding())
         };
-        unpacked(source).and_then(as_utf8).and_then(|bytes| parse(bytes, keep)).map_err(
-            |cause| match cause.kind() {
-                io::ErrorKind::InvalidData => Error::format(&name, cause),
-                _ => Error::io(&name)(cause),
-            },
-        )?;
+        let mut matches = Matches::default();
+        let parsed = parse(bytes, |entry| matches.offer(entry, encoding, vocabulary));
+        let Doubtful { count, first } = parsed.map_err(|cause| match cause.kind() {
+            io::ErrorKind::InvalidData => Error::format(name, foreign.unwrap_or(cause.to_string())),
+            _ => Error::io(name)(cause),
+        })?;
+
+        let Matches { width, exact, alike: mut found, undecodable } = matches;
+        let name = name.display();
+        if count > 0 {
+            warn(format_args!(
+                "{name}: entries with over {width} numbers, whose first ones are read as part of \
+                 the word: {count}, the first being entry {first}"
+            ));
+        }
+        if undecodable > 0 {
+            warn(format_args!(
+                "{name}: words that are not {}: {undecodable}; if the file has another encoding, \
+                 name it",
+                encoding.name()
+            ));
+        }
+        found.extend(exact);
         Ok(Self { vocabulary_size: vocabulary.size(), width, found })
     }
 
@@ -93,10 +131,30 @@ impl WordVectors {
     }
 }
 
-type Record = (String, Vec<f32>);
+/// The vectors so far, by id.
+#[derive(Default)]
+struct Matches {
+    width: usize,
+    exact: BTreeMap<u32, Vec<f32>>,
+    alike: BTreeMap<u32, Vec<f32>>,
+    undecodable: u64,
+}
 
-fn broken(reason: String) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, reason)
+impl Matches {
+    fn offer(&mut self, entry: Entry, encoding: &'static Encoding, vocabulary: &Vocabulary) {
+        let Entry { word: bytes, vector } = entry;
+        self.width = vector.len();
+        let (word, is_malformed) = encoding.decode_without_bom_handling(&bytes);
+        let as_utf8 = str::from_utf8(&bytes).ok();
+        self.undecodable += u64::from(is_malformed && as_utf8.is_none());
+        // A tokenizer's unused ids have empty tokens, which no word stands for.
+        let id = |word: &str| vocabulary.id(word).filter(|_| !word.is_empty());
+        if let Some(id) = id(&word).or_else(|| id(as_utf8?)) {
+            self.exact.entry(id).or_insert(vector);
+        } else if let Some(id) = id(&clean(&word)).or_else(|| id(&clean(as_utf8?))) {
+            self.alike.entry(id).or_insert(vector);
+        }
+    }
 }
 
 /// UTF-16 text, as UTF-8 bytes.
@@ -112,6 +170,7 @@ impl Read for Recoded<'_> {
             let mut text = String::new();
             match self.source.read(&mut text) {
                 Err(End::Malformed(encoding)) => return Err(broken(format!("is not {encoding}"))),
+                Err(End::ZeroByte) => return Err(broken("has a zero byte".into())),
                 Err(End::Failed(cause)) => return Err(cause),
                 result => self.has_ended = result.is_err(),
             }
@@ -121,108 +180,8 @@ impl Read for Recoded<'_> {
     }
 }
 
-fn as_utf8(mut bytes: Bytes) -> io::Result<Bytes> {
-    if encoding_rs::Encoding::for_bom(bytes.fill_buf()?).is_none() {
-        return Ok(bytes);
-    }
+fn as_utf8(bytes: Bytes) -> Bytes {
     let recoded =
         Recoded { source: Decoding::new(bytes), decoded: io::Cursor::default(), has_ended: false };
-    Ok(io::BufReader::new(Box::new(recoded)))
-}
-
-/// The bytes up to and including the next of `ends`.
-fn until(bytes: &mut impl BufRead, ends: &[u8]) -> io::Result<Vec<u8>> {
-    let (mut record, mut bytes) = (Vec::new(), bytes.take(MAX_RECORD));
-    loop {
-        let ready = bytes.fill_buf()?;
-        let end = ready.iter().position(|byte| ends.contains(byte));
-        let len = end.map_or(ready.len(), |at| at + 1);
-        record.extend_from_slice(&ready[..len]);
-        bytes.consume(len);
-        match bytes.limit() {
-            0 => return Err(broken(format!("has a line or word of more than {MAX_RECORD} bytes"))),
-            _ if end.is_some() || len == 0 => return Ok(record),
-            _ => {}
-        }
-    }
-}
-
-/// The next line that is not blank.
-fn next_line(bytes: &mut impl BufRead) -> io::Result<Option<String>> {
-    loop {
-        match until(bytes, b"\r\n")?.as_slice() {
-            [] => return Ok(None),
-            line if line.trim_ascii().is_empty() => {}
-            line => return Ok(Some(String::from_utf8_lossy(line).into_owned())),
-        }
-    }
-}
-
-/// A line's word, which may hold spaces, and the `width` numbers after it.
-fn split_record(line: &str, width: usize) -> Option<Record> {
-    let fields: Vec<_> = line.split_ascii_whitespace().collect();
-    let (word, numbers) =
-        fields.split_at(fields.len().checked_sub(width).filter(|&words| words > 0)?);
-    let too_many = word.len() > 1
-        && word[1..].iter().all(|field| field.parse::<f32>().is_ok() && field.contains('.'));
-    let vector = numbers.iter().map(|number| number.parse().ok()).collect::<Option<_>>()?;
-    (!too_many).then(|| (word.join(" "), vector))
-}
-
-fn parse(mut bytes: Bytes, mut keep: impl FnMut(&str, Vec<f32>)) -> io::Result<()> {
-    let first = next_line(&mut bytes)?.ok_or_else(|| broken("is empty".into()))?;
-    let numbers: Vec<_> = first.split_ascii_whitespace().map(str::parse::<u64>).collect();
-    let (claimed, width, mut start) = match numbers[..] {
-        [Ok(count), Ok(width)] => {
-            (Some(count), usize::try_from(width).unwrap_or(usize::MAX), Vec::new())
-        }
-        _ => (None, numbers.len().saturating_sub(1), first.into_bytes()),
-    };
-    if !(1..=MAX_WIDTH).contains(&width) {
-        return Err(broken(format!(
-            "has vectors of {width} numbers, where 1 to {MAX_WIDTH} are possible"
-        )));
-    }
-    bytes.by_ref().take(MAX_RECORD).read_to_end(&mut start)?;
-    // Raw floats are all but sure to hold a control character, and not to spell a line of numbers.
-    let spelt = next_line(&mut start.as_slice())
-        .ok()
-        .flatten()
-        .and_then(|line| split_record(&line, width))
-        .is_some();
-    let is_control = |byte: &u8| byte.is_ascii_control() && !byte.is_ascii_whitespace();
-    let binary = claimed.is_some()
-        && !spelt
-        && (start.iter().any(is_control) || str::from_utf8(&start).is_err());
-    let (mut bytes, mut count) = (io::Cursor::new(start).chain(bytes), 0);
-    while let Some(record) = if binary {
-        binary_record(&mut bytes, width)?
-    } else {
-        next_line(&mut bytes)?.map(|line| split_record(&line, width))
-    } {
-        count += 1;
-        let record = record.filter(|(_, vector)| vector.iter().all(|x| x.is_finite()));
-        let (word, vector) = record.ok_or_else(|| {
-            broken(format!("entry {count} is not a word and {width} finite numbers"))
-        })?;
-        keep(&word, vector);
-    }
-    match claimed {
-        Some(claimed) if claimed != count || count == 0 => {
-            Err(broken(format!("has {count} vectors, and its header says {claimed}")))
-        }
-        _ => Ok(()),
-    }
-}
-
-/// `None` at the end of the file, and `Some(None)` for a record that is cut short.
-fn binary_record(bytes: &mut impl BufRead, width: usize) -> io::Result<Option<Option<Record>>> {
-    let (word, mut floats) = (until(bytes, b" ")?, Vec::new());
-    bytes.take(4 * width as u64).read_to_end(&mut floats)?;
-    if word.trim_ascii().is_empty() && floats.is_empty() {
-        return Ok(None);
-    }
-    let vector: Vec<_> =
-        floats.as_chunks().0.iter().map(|&float| f32::from_le_bytes(float)).collect();
-    Ok(Some((vector.len() == width).then(|| (String::from_utf8_lossy(&word).into_owned(), vector))))
+    io::BufReader::new(Box::new(recoded))
 }

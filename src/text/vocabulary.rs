@@ -7,10 +7,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::limits::MAX_VOCABULARY;
-use super::reader::clean;
+use super::reader::{Piece, clean};
 use super::subwords::Subwords;
 use crate::error::ensure;
 use crate::files::{parse_json, to_json, write_atomically};
+use crate::warn::warn;
 use crate::{Error, Result};
 
 /// The names of the first ids.
@@ -31,6 +32,11 @@ pub enum Unit {
 }
 
 impl Unit {
+    /// The part of a piece that is to be split into tokens.
+    pub(crate) fn text_of(self, piece: &Piece) -> &str {
+        if self == Self::Words { piece.new_words() } else { &piece.text }
+    }
+
     /// Splits clean text into characters, or else into words.
     pub(super) fn split(self, text: &str) -> impl Iterator<Item = &str> {
         let by_character = self == Self::Characters;
@@ -47,7 +53,8 @@ impl Unit {
 pub struct VocabularyConfig {
     /// What a token is.
     pub unit: Unit,
-    /// The most tokens, the two reserved ones included; the commonest stay. Subwords default to 8,000.
+    /// The most tokens, the two reserved ones included; the commonest stay. Subwords default to
+    /// 8,000, and exceed it with a warning if the text has more different characters than that.
     pub max_size: Option<usize>,
     /// How often a token must occur.
     pub min_count: usize,
@@ -109,16 +116,19 @@ impl Vocabulary {
     }
 
     /// The subwords of a Hugging Face `tokenizer.json`, whose ids are each 2 higher here. Its own
-    /// unknown token becomes [`Self::UNKNOWN`].
+    /// unknown token becomes [`Self::UNKNOWN`]. Any BPE dropout is turned off, so that a text always
+    /// has the same ids.
     ///
     /// # Errors
     /// If the file is broken, or this build lacks the feature `tokenizers`.
     pub fn from_tokenizer(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        Self::of_subwords(Subwords::parse(
-            path,
-            parse_json(path, &std::fs::read(path).map_err(Error::io(path))?)?,
-        )?)
+        let json: serde_json::Value =
+            parse_json(path, &std::fs::read(path).map_err(Error::io(path))?)?;
+        if json["model"]["dropout"].as_f64().is_some_and(|p| p > 0.0) {
+            warn(format_args!("{}: its BPE dropout is turned off", path.display()));
+        }
+        Self::of_subwords(Subwords::parse(path, json)?)
     }
 
     /// Reads a file from [`Self::write`], or one of a model folder's vocabularies.
@@ -189,38 +199,30 @@ impl Vocabulary {
 
     /// The text of each token of a line, unknown ones included.
     pub(crate) fn split(&self, line: &str) -> Result<Vec<String>> {
-        match self.unit() {
-            Unit::Subwords => Ok(self
-                .encode(line)?
-                .iter()
-                .map(|&id| self.token(id).unwrap_or_default().into())
-                .collect()),
-            unit => Ok(unit.split(&clean(line)).map(Into::into).collect()),
+        match &self.0.subwords {
+            Some(subwords) => subwords.split(&clean(line)),
+            None => Ok(self.unit().split(&clean(line)).map(Into::into).collect()),
         }
     }
 
-    /// The text of `ids`, in which each `<eos>` is a line end.
+    /// The text of `ids`, in which each `<eos>` is a line end and each unknown token is `<unk>`.
     ///
     /// # Errors
     /// If an id is outside the vocabulary.
     pub fn decode(&self, ids: &[u32]) -> Result<String> {
         crate::packed::check_ids("decode: id", ids, self.size(), |_| false)?;
-        let line = |ids: &[u32]| match &self.0.subwords {
-            Some(subwords) => subwords
-                .decode(
-                    &ids.iter()
-                        .filter_map(|id| id.checked_sub(RESERVED.len() as u32))
-                        .collect::<Vec<_>>(),
-                )
-                .map(|text| clean(&text)),
-            None => Ok(self.join(ids.iter().filter_map(|&id| self.token(id)))),
-        };
+        let line = |ids: &[u32]| self.join(ids.iter().filter_map(|&id| self.token(id)));
         Ok(ids.split(|&id| id == Self::END).map(line).collect::<Result<Vec<_>>>()?.join("\n"))
     }
 
-    /// Joins words or characters into a line.
-    pub(crate) fn join<'t>(&self, tokens: impl Iterator<Item = &'t str>) -> String {
-        tokens.collect::<Vec<_>>().join(if self.unit() == Unit::Characters { "" } else { " " })
+    /// Joins tokens into a line.
+    pub(crate) fn join<'t>(&self, tokens: impl Iterator<Item = &'t str>) -> Result<String> {
+        let tokens: Vec<_> = tokens.collect();
+        Ok(match &self.0.subwords {
+            Some(subwords) => clean(&subwords.join(&tokens, RESERVED[Self::UNKNOWN as usize])?),
+            None if self.unit() == Unit::Characters => tokens.concat(),
+            None => tokens.join(" "),
+        })
     }
 
     pub(crate) fn to_json(&self) -> Result<String> {

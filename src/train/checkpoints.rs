@@ -9,8 +9,9 @@ use super::Optimizer;
 use super::folder::{self, Content, Folder};
 use super::schema::{
     LoopState, MODEL, TRAINING_STATE, TRAINING_TENSORS, TrainingState, TrainingTensors,
+    parse_tensors,
 };
-use crate::{Module, Result, Weights};
+use crate::{Module, Result};
 
 /// A folder that holds a run's latest checkpoint. While this value lives, no other run can open it.
 ///
@@ -52,7 +53,8 @@ impl Checkpoints {
     /// position, its [`Rng`](crate::Rng), a [`Plateau`](super::Plateau) or a carried [`State`](crate::State).
     ///
     /// # Errors
-    /// If the disk refuses, or `progress` would not read back, as when it holds a NaN.
+    /// If the disk refuses, a weight or the optimiser's state is NaN, or `progress` would not read
+    /// back, as when it holds a NaN. The last checkpoint is then left as it was.
     pub fn save(
         &self,
         model: &(impl Module + ?Sized),
@@ -72,7 +74,7 @@ impl Checkpoints {
     /// Restores `model` and `optimizer` and returns the saved progress, or `None` if nothing is saved yet.
     ///
     /// # Errors
-    /// If a file is broken, or does not fit. Nothing changes then.
+    /// If a file is damaged, holds a NaN or does not fit. Nothing changes then.
     pub fn restore<P: DeserializeOwned>(
         &self,
         model: &mut (impl Module + ?Sized),
@@ -87,10 +89,7 @@ impl Checkpoints {
         let mut restored = optimizer.clone();
         restored.load_state(&tensors.optimizer)?;
         restored.set_rate_factor(rate_factor);
-        model.load_weights(&Weights::from_safetensors(
-            &path.join(MODEL),
-            &folder::read(path, MODEL)?,
-        )?)?;
+        model.load_weights(&parse_tensors(&path.join(MODEL), &folder::read(path, MODEL)?)?)?;
         *optimizer = restored;
         Ok(Some(progress))
     }

@@ -16,7 +16,8 @@ const LAUNCHERS: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NU
 /// The processes that train one model together, over MPI. With one process every call does nothing.
 ///
 /// Every rank must make the same calls in the same order. A rank that fails should return its
-/// error from `main`: an exit without [`Self::finish`] makes the launcher end the others.
+/// error from `main`. Dropping a cluster of several without [`Self::finish`] ends all of them through
+/// `MPI_Abort`, as soon as the error is printed and within half a second.
 ///
 /// ```
 /// use packrnn::{Linear, Loss, Optimizer, Rng, Tape, ndarray::{Axis, array}, train::Cluster};
@@ -62,7 +63,8 @@ impl Cluster {
         };
         let world = World::join(&format!("{name}={count}"))?;
         let place = world.place();
-        let expected = format_args!("{count} connected ranks (under Slurm, try srun --mpi=pmix)");
+        let advice = "under Slurm, try srun --mpi=pmix; for separate runs, use `Cluster::single`";
+        let expected = format_args!("{count} connected ranks ({advice})");
         ensure(place.size == count, "MPI", expected, place.size)?;
         Ok(Self { world: Some(world), place })
     }

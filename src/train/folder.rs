@@ -8,8 +8,8 @@ use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use crate::error::ensure;
 use crate::files::sync_folder;
+use crate::warn::warn;
 use crate::{Error, Result, Weights};
 
 const STAGING: &str = ".staging";
@@ -41,16 +41,19 @@ impl Folder {
     pub fn lock(path: &Path) -> Result<Self> {
         fs::create_dir_all(path).map_err(Error::io(path))?;
         let name = path.join(".lock");
-        let lock =
-            File::options().create(true).append(true).open(&name).map_err(Error::io(&name))?;
+        // Windows cannot lock a file that is open only for appending.
+        let lock = File::options().create(true).write(true).truncate(false).open(&name);
+        let lock = lock.map_err(Error::io(&name))?;
         match lock.try_lock() {
-            Err(TryLockError::Error(cause)) => return Err(Error::io(&name)(cause)),
-            taken => ensure(
-                taken.is_ok(),
-                path.display(),
-                "a folder of this run's own",
-                "another run using it",
-            )?,
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => {
+                let expected = "a folder of this run's own";
+                return Err(Error::invalid(path.display(), expected, "another run using it"));
+            }
+            Err(TryLockError::Error(cause)) => warn(format_args!(
+                "{} cannot be locked ({cause}), so nothing keeps a second run out of it",
+                path.display()
+            )),
         }
         let folder = Self { path: path.to_owned(), _lock: lock };
         folder.settle().map(|()| folder)
@@ -60,8 +63,15 @@ impl Folder {
         &self.path
     }
 
-    /// Replaces all of `files` or none.
+    /// Replaces all of `files` or none. It refuses a NaN, since the folder would not open again.
     pub fn commit(&self, files: &[(&str, Content)]) -> Result<()> {
+        for (_, content) in files {
+            if let Content::Weights(weights) = content
+                && let Some(name) = weights.first_with_nan()?
+            {
+                return Err(Error::invalid(name, "numbers to save", "NaN"));
+            }
+        }
         self.settle()?;
         let staging = self.path.join(STAGING);
         let stage = || {
@@ -77,7 +87,8 @@ impl Folder {
                 }
             }
             fs::rename(&staging, self.path.join(COMMIT)).map_err(Error::io(&staging))?;
-            sync_folder(&self.path)
+            sync_folder(&self.path);
+            Ok(())
         };
         // After a failure, settling frees the space that the staged files took.
         stage().and(self.settle())
@@ -100,7 +111,7 @@ impl Folder {
             fs::rename(entry.path(), self.path.join(entry.file_name()))
                 .map_err(Error::io(&entry.path()))?;
         }
-        sync_folder(&self.path)?;
+        sync_folder(&self.path);
         fs::remove_dir(&commit).map_err(Error::io(&commit))
     }
 }

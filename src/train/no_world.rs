@@ -15,7 +15,7 @@ impl World {
         Err(Error::invalid(
             launcher,
             "one process, since this build lacks the feature `mpi`",
-            "several",
+            "several (if they are separate runs, use `Cluster::single`)",
         ))
     }
 

@@ -120,7 +120,7 @@ impl TrainingTensors {
 
     /// `bytes` are those of [`TRAINING_TENSORS`] in `folder`.
     pub fn parse(folder: &Path, bytes: &[u8]) -> Result<Self> {
-        let all = Weights::from_safetensors(&folder.join(TRAINING_TENSORS), bytes)?;
+        let all = parse_tensors(&folder.join(TRAINING_TENSORS), bytes)?;
         Ok(Self {
             weights: all.under("weights"),
             optimizer: all.under("optimizer"),
@@ -128,6 +128,15 @@ impl TrainingTensors {
             best: all.under("best"),
             carried: all.under("carried"),
         })
+    }
+}
+
+/// The tensors in one of a folder's files, unless it is damaged or holds a NaN.
+pub fn parse_tensors(path: &Path, bytes: &[u8]) -> Result<Weights> {
+    let tensors = Weights::from_safetensors(path, bytes)?;
+    match tensors.first_with_nan()? {
+        Some(name) => Err(Error::format(path, format!("{name} holds NaN"))),
+        None => Ok(tensors),
     }
 }
 

@@ -1,6 +1,9 @@
 //! The MPI calls that a [`Cluster`](super::Cluster) is made of.
 
-use std::sync::OnceLock;
+use std::cell::Cell;
+use std::sync::{OnceLock, mpsc};
+use std::thread::JoinHandle;
+use std::time::Duration;
 
 use mpi::collective::SystemOperation;
 use mpi::datatype::PartitionMut;
@@ -14,6 +17,9 @@ use crate::{Error, Result};
 
 /// Elements in one message. MPI counts them in 32 bits, and a piece of this size stays in cache.
 const PIECE: usize = 1 << 18;
+
+/// How long a rank that has failed may take to say why.
+const GRACE: Duration = Duration::from_millis(500);
 
 pub struct World {
     universe: Option<Universe>,
@@ -86,12 +92,46 @@ impl World {
     }
 }
 
-/// A rank that leaves without finishing must not finalise MPI, which would wait for the others. Its
-/// exit then makes the launcher end them.
+/// A rank that leaves without finishing must not finalise MPI, which would wait for the others. It
+/// ends them instead.
 impl Drop for World {
     fn drop(&mut self) {
-        std::mem::forget(self.universe.take());
+        if let Some(universe) = self.universe.take() {
+            std::mem::forget(universe);
+            PENDING_ABORT.set(Some(PendingAbort::start()));
+        }
     }
+}
+
+thread_local!(static PENDING_ABORT: Cell<Option<PendingAbort>> = const { Cell::new(None) });
+
+/// A call of `MPI_Abort` that is put off, because an error that is on its way out of `main` has not
+/// been printed yet. It comes when this is dropped as its thread ends, or else after [`GRACE`].
+struct PendingAbort {
+    hurry: mpsc::Sender<()>,
+    caller: Option<JoinHandle<()>>,
+}
+
+impl PendingAbort {
+    fn start() -> Self {
+        let (hurry, signal) = mpsc::channel();
+        let caller = std::thread::Builder::new().spawn(move || {
+            signal.recv_timeout(GRACE).ok();
+            abort()
+        });
+        Self { hurry, caller: Some(caller.unwrap_or_else(|_| abort())) }
+    }
+}
+
+impl Drop for PendingAbort {
+    fn drop(&mut self) {
+        self.hurry.send(()).ok();
+        self.caller.take().map(JoinHandle::join);
+    }
+}
+
+fn abort() -> ! {
+    SimpleCommunicator::world().abort(1)
 }
 
 impl std::fmt::Debug for World {

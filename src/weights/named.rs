@@ -82,17 +82,40 @@ impl Weights {
         Ok(renamed)
     }
 
-    /// The shape of the matrix of this name, from which a layer infers its sizes.
+    /// The name of the first tensor that holds a NaN.
+    pub(crate) fn first_with_nan(&self) -> Result<Option<&str>> {
+        for (name, tensor) in self.iter() {
+            if tensor.values()?.iter().any(|x| x.is_nan()) {
+                return Ok(Some(name));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The shape of the matrix of this name.
     pub(crate) fn matrix_shape(&self, name: &str) -> Result<[usize; 2]> {
+        self.layer_matrix_shape(name, |_| true)
+    }
+
+    /// The same, for a layer that infers its sizes from the matrix. If that is missing, the error
+    /// also lists the names that the layer would not take.
+    pub(crate) fn layer_matrix_shape(
+        &self,
+        name: &str,
+        takes: impl Fn(&str) -> bool,
+    ) -> Result<[usize; 2]> {
         let mut missing = vec![];
         let mut unexpected = vec![];
         let mut misshapen = vec![];
         match self.get(name).map(Tensor::shape) {
             Some(&[rows, cols]) => return Ok([rows, cols]),
             Some(shape) => misshapen.push(format!("{name} is {shape:?}, not a matrix")),
-            None => (missing, unexpected) = (vec![name.into()], self.0.keys().cloned().collect()),
+            None => {
+                missing.push(name.into());
+                unexpected.extend(self.0.keys().filter(|other| !takes(other)).cloned());
+            }
         }
-        Err(Error::Weights { missing, unexpected, misshapen })
+        Err(Error::Weights { missing, unexpected, misshapen, has_no_tensors: self.is_empty() })
     }
 }
 

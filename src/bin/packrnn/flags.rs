@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
-use packrnn::text::{CorpusBuilder, TextReader, Unit, Vocabulary, VocabularyConfig};
+use packrnn::text::{CorpusBuilder, TextReader, Unit, Vocabulary, VocabularyConfig, WordVectors};
 use packrnn::train::Cluster;
 use packrnn::{Device, Precision};
 use serde::de::{DeserializeOwned, Error as _, IntoDeserializer, value};
@@ -12,6 +12,8 @@ use serde::de::{DeserializeOwned, Error as _, IntoDeserializer, value};
 use crate::progress::say;
 
 const MAX_THREADS: usize = 1024;
+/// With more threads than this on a core, they spend their time waiting for each other.
+const MAX_THREADS_PER_CORE: usize = 4;
 
 /// Copies each flag that was given into the field of the same name.
 macro_rules! override_fields {
@@ -27,6 +29,9 @@ pub fn in_terms_of_flags(mut message: String) -> String {
     let flags = [
         ("`Start::Resume`", "--resume"),
         ("`Start::Overwrite`", "--overwrite"),
+        ("`Cluster::single`", "--no-mpi"),
+        ("`TextReader::replace_bad_bytes`", "--replace-bad-bytes"),
+        ("`TextReader::columns(1, 2)`", "--columns 1,2"),
         ("`load`", "--init-from"),
         ("`TextReader::encoding(\"latin1\")`", "--encoding latin1"),
     ];
@@ -54,16 +59,26 @@ pub struct Machine {
     /// Of matrix products: f32, bf16, or on a GPU tf32
     #[arg(long, global = true, default_value = "f32", value_parser = named::<Precision>)]
     precision: Precision,
+    /// Train alone, although srun or mpirun started several processes
+    #[arg(long, global = true)]
+    pub no_mpi: bool,
 }
 
 impl Machine {
     /// Starts the threads, this one among them, and opens the device.
     pub fn start(&self, cluster: &Cluster) -> Result<Device> {
-        let threads = self.threads.unwrap_or_else(|| cluster.threads().min(MAX_THREADS));
+        let mut threads = self.threads.unwrap_or_else(|| cluster.threads().min(MAX_THREADS));
         ensure!(
             (1..=MAX_THREADS).contains(&threads),
             "--threads: expected 1 to {MAX_THREADS}, found {threads}"
         );
+        let cores = std::thread::available_parallelism().map_or(threads, usize::from);
+        if threads > MAX_THREADS_PER_CORE * cores {
+            say(format_args!(
+                "Warning: {threads} threads are far more than the {cores} cores, so using {cores}."
+            ));
+            threads = cores;
+        }
         rayon::ThreadPoolBuilder::new().num_threads(threads).use_current_thread().build_global()?;
         let device = cluster.device(&self.device)?.with_precision(self.precision)?;
         if let Some(reason) = device.fallback_reason() {
@@ -85,9 +100,12 @@ impl Machine {
 
 #[derive(Args)]
 pub struct Input {
-    /// The encoding of texts that are not UTF-8 or UTF-16, such as latin1
+    /// The encoding of texts and word vectors that are not UTF-8 or UTF-16, such as latin1
     #[arg(long, value_name = "LABEL")]
     encoding: Option<String>,
+    /// Read a text's zero bytes and bytes that are not in its encoding as U+FFFD, and count them
+    #[arg(long)]
+    replace_bad_bytes: bool,
 }
 
 impl Input {
@@ -99,8 +117,39 @@ impl Input {
         } else {
             TextReader::open(path)
         }?;
+        let text = if self.replace_bad_bytes { text.replace_bad_bytes() } else { text };
         Ok(self.encoding.iter().try_fold(text, |text, label| text.encoding(label))?)
     }
+
+    pub fn vectors(
+        &self,
+        path: Option<&Path>,
+        vocabulary: &Vocabulary,
+    ) -> Result<Option<WordVectors>> {
+        let label = self.encoding.as_deref().unwrap_or("utf-8");
+        Ok(path.map(|path| WordVectors::read_encoded(path, label, vocabulary)).transpose()?)
+    }
+}
+
+#[derive(Args)]
+pub struct Columns {
+    /// The tab-separated fields that are the source and the target, from 1. Others are ignored
+    #[arg(long, value_name = "SOURCE,TARGET", value_parser = two_numbers)]
+    columns: Option<(usize, usize)>,
+}
+
+impl Columns {
+    pub fn choose<'a>(&self, pairs: TextReader<'a>) -> Result<TextReader<'a>> {
+        match self.columns {
+            Some((source, target)) => Ok(pairs.columns(source, target)?),
+            None => Ok(pairs),
+        }
+    }
+}
+
+fn two_numbers(text: &str) -> Result<(usize, usize)> {
+    let (first, second) = text.split_once(',').context("expected two numbers, as in 1,2")?;
+    Ok((first.parse()?, second.parse()?))
 }
 
 #[derive(Args)]

@@ -3,9 +3,9 @@
 use std::io::{BufWriter, Write, stdout};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
-use packrnn::models::{LanguageModel, Sampling, ScoredToken};
+use packrnn::models::{LanguageModel, Likelihood, Sampling, ScoredToken};
 use packrnn::text::Vocabulary;
 use packrnn::{Device, Module, Rng};
 use serde_json::json;
@@ -61,7 +61,7 @@ impl Eval {
             }
             anyhow::Ok(())
         })?;
-        let (perplexity, tokens) = (total.perplexity(), total.tokens);
+        let (perplexity, tokens) = (finite_perplexity(total)?, total.tokens);
         if self.json || self.per_line || self.per_token {
             writeln!(
                 out,
@@ -76,6 +76,15 @@ impl Eval {
         }
         Ok(out.flush()?)
     }
+}
+
+pub fn finite_perplexity(total: Likelihood) -> Result<f64> {
+    let perplexity = total.perplexity();
+    ensure!(
+        perplexity.is_finite(),
+        "the perplexity is {perplexity}, as from a model whose training has diverged"
+    );
+    Ok(perplexity)
 }
 
 #[derive(Args)]

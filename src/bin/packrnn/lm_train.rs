@@ -12,6 +12,7 @@ use packrnn::train::Cluster;
 use packrnn::{Cell, Device, Module, Rng};
 
 use crate::flags::{Input, Tokens, named};
+use crate::lm::finite_perplexity;
 use crate::progress::say;
 use crate::training::Training;
 
@@ -150,7 +151,6 @@ impl Flags {
             activation_penalty,
             temporal_penalty
         );
-        self.training.apply(&mut recipe.optimization);
         (config, recipe)
     }
 
@@ -179,14 +179,17 @@ impl Flags {
         let mut builder =
             self.tokens.builder(earlier.as_ref().map(LanguageModel::vocabulary), 1)?;
         let mut job = self.training.open(cluster, "lm-model")?;
+        if self.train.is_none() {
+            job.warn_of_built_in_text("--train");
+        }
         builder.read(train)?;
         let corpus = builder.finish()?;
         let vocabulary = corpus.vocabulary();
         let valid = valid.map(|valid| Corpus::read(valid, vocabulary)).transpose()?;
-        let vectors =
-            self.vectors.as_ref().map(|path| WordVectors::read(path, vocabulary)).transpose()?;
+        let vectors = self.input.vectors(self.vectors.as_deref(), vocabulary)?;
 
-        let (config, recipe) = self.settings(earlier.as_ref(), vectors.as_ref());
+        let (config, mut recipe) = self.settings(earlier.as_ref(), vectors.as_ref());
+        job.apply(&mut recipe.optimization);
         let mut rng = Rng::new(recipe.optimization.seed);
         let mut model = LanguageModel::new(config, vocabulary, &mut rng)?;
         if let Some(earlier) = earlier {
@@ -200,11 +203,11 @@ impl Flags {
         let finished = job.leads() && !summary.interrupted;
         let test = test
             .filter(|_| finished)
-            .map(|test| model.evaluate(test))
+            .map(|test| finite_perplexity(model.evaluate(test)?))
             .transpose()
             .context("the model is saved, but --test failed")?;
-        if let Some(test) = test {
-            say(format_args!("Test perplexity {:.2}", test.perplexity()));
+        if let Some(perplexity) = test {
+            say(format_args!("Test perplexity {perplexity:.2}"));
         }
         if finished && self.train.is_none() {
             let sample = model.generate("", 120, Sampling::default(), &mut rng)?;
@@ -214,6 +217,6 @@ impl Flags {
                 sample.rsplit_once('\n').map_or(sample.as_str(), |(whole_lines, _)| whole_lines)
             )?;
         }
-        job.report(&summary, &[("test_perplexity", test.map(|test| test.perplexity()).into())])
+        job.report(&summary, &[("test_perplexity", test.into())])
     }
 }

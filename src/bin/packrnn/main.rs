@@ -16,7 +16,7 @@ mod training;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{Parser, Subcommand};
 use packrnn::Device;
 use packrnn::train::Cluster;
@@ -68,30 +68,44 @@ enum Nmt {
 fn run(Program { command, machine }: Program) -> Result<ExitCode> {
     packrnn::instruction_set()?;
     let trains = matches!(command, Command::Lm(Lm::Train(_)) | Command::Nmt(Nmt::Train(_)));
-    let cluster = if trains { Cluster::join()? } else { Cluster::single() };
+    let cluster = if trains && !machine.no_mpi { Cluster::join()? } else { Cluster::single() };
     let device = || machine.start(&cluster);
     let done = |()| ExitCode::SUCCESS;
-    let code = match command {
+    let outcome = match command {
         Command::Lm(Lm::Train(flags)) => flags.run(&cluster, &device()?),
         Command::Lm(Lm::Eval(flags)) => flags.run(&device()?).map(done),
         Command::Lm(Lm::Generate(flags)) => flags.run(&device()?).map(done),
         Command::Nmt(Nmt::Train(flags)) => flags.run(&cluster, &device()?),
         Command::Nmt(Nmt::Translate(flags)) => flags.run(&device()?).map(done),
         Command::Nmt(Nmt::Score(flags)) => flags.run(&device()?).map(done),
-        Command::Devices => Ok(writeln!(std::io::stdout(), "{}", Device::survey()).map(done)?),
-    }?;
+        Command::Devices => {
+            writeln!(std::io::stdout(), "{}", Device::survey()).map(done).map_err(Into::into)
+        }
+    };
+    let code = match outcome {
+        Ok(code) => code,
+        // The work is done as far as anyone reads it, as with `| head`.
+        Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) if trains && is_out_of_memory(&error) => bail!(
+            "{error:#}; try a smaller --hidden-size, --embedding-size, --vocabulary-size or \
+             --batch-size"
+        ),
+        Err(error) => return Err(error),
+    };
     cluster.finish();
     Ok(code)
 }
 
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<std::io::Error>().is_some_and(|io| io.kind() == ErrorKind::BrokenPipe)
+}
+
+fn is_out_of_memory(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(packrnn::Error::Memory { .. }))
+}
+
 fn main() -> ExitCode {
     run(Program::parse()).unwrap_or_else(|error| {
-        if error
-            .downcast_ref::<std::io::Error>()
-            .is_some_and(|cause| cause.kind() == ErrorKind::BrokenPipe)
-        {
-            return ExitCode::SUCCESS;
-        }
         progress::say(format_args!("error: {}", flags::in_terms_of_flags(format!("{error:#}"))));
         ExitCode::FAILURE
     })

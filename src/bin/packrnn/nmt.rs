@@ -3,14 +3,14 @@
 use std::io::{BufWriter, Write, stdout};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use packrnn::models::{Likelihood, Search, TranslateOptions, Translation, Translator};
 use packrnn::text::TextReader;
 use packrnn::{Device, Module};
 use serde_json::json;
 
-use crate::flags::Input;
+use crate::flags::{Columns, Input};
 use crate::progress::say;
 
 /// The most lines that are answered together.
@@ -19,11 +19,10 @@ const BATCH: usize = 512;
 /// Answers standard input in batches of the lines that have arrived, so that a typed line waits for
 /// no other. The lines before one that cannot be read are still answered.
 fn answer_lines<T>(
-    input: &Input,
+    mut text: TextReader,
     read: impl Fn(&mut TextReader) -> packrnn::Result<Option<T>>,
     mut answer: impl FnMut(&[T], &mut dyn Write) -> Result<()>,
 ) -> Result<()> {
-    let mut text = input.open("-")?;
     let mut out = BufWriter::new(stdout().lock());
     let mut lines = Vec::new();
     loop {
@@ -78,7 +77,7 @@ impl Translate {
         model.translate(&[""], &options)?;
         let (mut picture, mut number) = (self.plot_attention.as_ref(), 0u64);
         answer_lines(
-            &self.input,
+            self.input.open("-")?,
             |text| text.next().transpose(),
             |lines, out| {
                 for found in model.translate(lines, &options)? {
@@ -114,6 +113,8 @@ pub struct Score {
     #[arg(long, value_name = "DIR")]
     model: PathBuf,
     #[command(flatten)]
+    columns: Columns,
+    #[command(flatten)]
     input: Input,
 }
 
@@ -122,10 +123,14 @@ impl Score {
         let mut model = Translator::load(&self.model)?;
         model.set_device(device)?;
         answer_lines(
-            &self.input,
+            self.columns.choose(self.input.open("-")?)?,
             |text| text.next_pair(),
             |pairs, out| {
                 for Likelihood { tokens, log_probability, .. } in model.score(pairs)? {
+                    ensure!(
+                        !log_probability.is_nan(),
+                        "the model gives NaN, as if its training had diverged"
+                    );
                     let line = json!({ "tokens": tokens, "log_probability": log_probability });
                     writeln!(out, "{line}")?;
                 }

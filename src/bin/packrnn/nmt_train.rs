@@ -12,7 +12,7 @@ use packrnn::text::{Batching, CorpusBuilder, ParallelCorpus, TextReader, WordVec
 use packrnn::train::Cluster;
 use packrnn::{Cell, Device, Module, Rng};
 
-use crate::flags::{Input, Tokens, named};
+use crate::flags::{Columns, Input, Tokens, named};
 use crate::training::Training;
 
 /// The batches within which pairs are sorted by length.
@@ -21,6 +21,8 @@ const POOL: usize = 100;
 #[derive(Args)]
 #[command(group(ArgGroup::new("data").args(["source", "pairs"])))]
 #[command(group(ArgGroup::new("any_vectors").args(["source_vectors", "target_vectors"]).multiple(true)))]
+#[command(group(ArgGroup::new("any_pairs").args(["pairs", "valid_pairs"]).multiple(true)))]
+#[command(mut_arg("columns", |columns| columns.requires("any_pairs")))]
 pub struct Flags {
     /// The sentences to translate, one a line
     #[arg(long, value_name = "FILE", requires = "target")]
@@ -46,6 +48,8 @@ pub struct Flags {
     /// The same for the target's
     #[arg(long, value_name = "FILE")]
     target_vectors: Option<PathBuf>,
+    #[command(flatten)]
+    columns: Columns,
     #[command(flatten)]
     input: Input,
     #[command(flatten)]
@@ -146,7 +150,6 @@ impl Flags {
         let batching =
             flags.batch_size.map(Batching::sequences).or(flags.batch_tokens.map(Batching::tokens));
         recipe.batching = batching.map_or(recipe.batching, |batching| batching.bucketed(POOL));
-        self.training.apply(&mut recipe.optimization);
         (config, recipe)
     }
 
@@ -160,7 +163,7 @@ impl Flags {
             (Some(source), Some(target), _) => {
                 Some(Text::Sides([self.input.open(source)?, self.input.open(target)?]))
             }
-            (_, _, Some(pairs)) => Some(Text::Pairs(self.input.open(pairs)?)),
+            (_, _, Some(pairs)) => Some(Text::Pairs(self.columns.choose(self.input.open(pairs)?)?)),
             _ => None,
         })
     }
@@ -188,18 +191,20 @@ impl Flags {
             self.tokens.builder(earlier.as_ref().map(Translator::target_vocabulary), 2)?,
         ];
         let mut job = self.training.open(cluster, "nmt-model")?;
+        let is_demo = !held_out.is_empty();
+        if is_demo {
+            job.warn_of_built_in_text("--source and --target, or --pairs");
+        }
         let corpus = train.read(builders)?;
         let (source, target) = (corpus.source().vocabulary(), corpus.target().vocabulary());
         let valid =
             valid.map(|valid| valid.read([source, target].map(CorpusBuilder::new))).transpose()?;
-        let read = |path: &Option<PathBuf>, vocabulary| {
-            path.as_ref().map(|path| WordVectors::read(path, vocabulary)).transpose()
-        };
-        let source_vectors = read(&self.source_vectors, source)?;
-        let target_vectors = read(&self.target_vectors, target)?;
+        let source_vectors = self.input.vectors(self.source_vectors.as_deref(), source)?;
+        let target_vectors = self.input.vectors(self.target_vectors.as_deref(), target)?;
 
         let any_vectors = source_vectors.as_ref().or(target_vectors.as_ref());
-        let (config, recipe) = self.settings(!held_out.is_empty(), earlier.as_ref(), any_vectors);
+        let (config, mut recipe) = self.settings(is_demo, earlier.as_ref(), any_vectors);
+        job.apply(&mut recipe.optimization);
         let mut model =
             Translator::new(config, source, target, &mut Rng::new(recipe.optimization.seed))?;
         if let Some(earlier) = earlier {

@@ -22,16 +22,26 @@ pub struct Progress<'a> {
     /// The loss, smoothed over about twenty steps.
     loss: Option<f64>,
     last_line: Instant,
+    /// Whether the folder's log may still be that of a run which this one is to replace.
+    has_old_log: bool,
+    /// Whether there has been a validation since the curve was drawn.
+    is_curve_due: bool,
 }
 
 impl<'a> Progress<'a> {
-    pub fn new(folder: &'a Path) -> Self {
-        Self { folder, bar: None, loss: None, last_line: Instant::now() }
+    pub fn new(folder: &'a Path, has_old_log: bool) -> Self {
+        let last_line = Instant::now();
+        Self { folder, bar: None, loss: None, last_line, has_old_log, is_curve_due: false }
     }
 
     pub fn show(&mut self, event: &Event) {
         match *event {
             Event::Step { step, planned_steps, epoch, loss, tokens_per_second, .. } => {
+                // A step after a validation shows that the save between them is done.
+                if std::mem::take(&mut self.is_curve_due) {
+                    self.has_old_log = false;
+                    self.draw();
+                }
                 let loss = *self
                     .loss
                     .insert(self.loss.map_or(loss, |earlier| 0.95 * earlier + 0.05 * loss));
@@ -63,16 +73,16 @@ impl<'a> Progress<'a> {
                     "Epoch {epoch}, step {step}: validation perplexity {:.2}{bleu}",
                     loss.exp()
                 ));
-                self.draw();
+                self.is_curve_due = true;
             }
             Event::Note { ref text, .. } => self.line(text),
             _ => {}
         }
     }
 
-    pub fn finish(self) {
+    pub fn finish(self, has_saved: bool) {
         self.bar.iter().for_each(ProgressBar::finish_and_clear);
-        if self.bar.is_some() {
+        if self.bar.is_some() && (has_saved || !self.has_old_log) {
             self.draw();
         }
     }

@@ -1,4 +1,4 @@
-//! Ctrl-C and SIGTERM.
+//! Ctrl-C, SIGTERM and SIGHUP.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -19,7 +19,7 @@ pub struct Signals {
 impl Signals {
     pub fn catch() -> std::io::Result<Self> {
         let (stop, fatal) = (Arc::<AtomicBool>::default(), Arc::<AtomicBool>::default());
-        for signal in [SIGINT, SIGTERM] {
+        for signal in [SIGINT, SIGTERM].into_iter().chain(hang_up()) {
             flag::register_conditional_default(signal, fatal.clone())?;
             flag::register(signal, stop.clone())?;
         }
@@ -40,4 +40,20 @@ impl Drop for Signals {
         // A run that was asked to stop is about to end anyway.
         self.fatal.fetch_or(!self.stop.load(Ordering::Relaxed), Ordering::Relaxed);
     }
+}
+
+/// SIGHUP, unless this program was started with it ignored, as `nohup` does. A child inherits that,
+/// so a shell that sends itself the signal shows it.
+#[cfg(unix)]
+fn hang_up() -> Option<i32> {
+    use signal_hook::consts::SIGHUP;
+    use std::os::unix::process::ExitStatusExt;
+
+    let shell = std::process::Command::new("/bin/sh").args(["-c", "kill -HUP $$"]).status();
+    shell.ok()?.signal().filter(|&signal| signal == SIGHUP)
+}
+
+#[cfg(not(unix))]
+fn hang_up() -> Option<i32> {
+    None
 }

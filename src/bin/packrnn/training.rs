@@ -20,6 +20,11 @@ use crate::signals::Signals;
 /// What a shell reports for a program that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
 
+/// The usual rates. A preset's rate for SGD would ruin a model under Adam, and Adam's would leave SGD
+/// standing still.
+const SGD_RATE: f32 = 1.0;
+const ADAM_RATE: f32 = 1e-3;
+
 #[derive(Args)]
 #[command(next_help_heading = "Run")]
 pub struct Training {
@@ -60,7 +65,7 @@ pub struct Training {
     /// sgd, adam, adamw or lazy-adam
     #[arg(long, value_parser = named::<Algorithm>, help_heading = "Optimisation")]
     optimizer: Option<Algorithm>,
-    /// The learning rate
+    /// The learning rate [default: the preset's, or 0.001 after a change to an Adam and 1 after one to sgd; a resumed run keeps its own]
     #[arg(long, help_heading = "Optimisation")]
     rate: Option<f32>,
     /// SGD's momentum
@@ -98,10 +103,12 @@ pub struct Job<'a> {
     cluster: &'a Cluster,
     folder: PathBuf,
     run: Option<Run<'a>>,
+    /// The rate of the run that is resumed.
+    saved_rate: Option<f32>,
 }
 
 impl Training {
-    pub fn apply(&self, recipe: &mut Recipe) {
+    fn apply(&self, recipe: &mut Recipe) {
         override_fields!(
             recipe,
             self,
@@ -110,7 +117,6 @@ impl Training {
             patience,
             seed,
             optimizer,
-            rate,
             momentum,
             weight_decay
         );
@@ -150,14 +156,49 @@ impl Training {
         };
         let run =
             Run::open_in(cluster, &folder, start)?.save_every(Duration::from_secs(self.save_every));
-        Ok(Job { flags: self, cluster, folder, run: Some(run) })
+        let saved_rate = (self.resume && cluster.rank() == 0).then(|| saved_rate(&folder));
+        let saved_rate = cluster.gather(&saved_rate.flatten())?[0];
+        Ok(Job { flags: self, cluster, folder, run: Some(run), saved_rate })
     }
+}
+
+/// `None` if there is no checkpoint, or a broken one, which resuming will then report.
+fn saved_rate(folder: &Path) -> Option<f32> {
+    let state = std::fs::read(folder.join("training.json")).ok()?;
+    let state: Value = serde_json::from_slice(&state).ok()?;
+    Some(state.pointer("/settings/task/recipe/optimization/rate")?.as_f64()? as f32)
 }
 
 impl Job<'_> {
     /// Whether this is the process that prints.
     pub fn leads(&self) -> bool {
         self.cluster.rank() == 0
+    }
+
+    /// Changes a preset's recipe as the flags say.
+    pub fn apply(&self, recipe: &mut Recipe) {
+        let was_sgd = recipe.optimizer == Algorithm::Sgd;
+        self.flags.apply(recipe);
+        let is_sgd = recipe.optimizer == Algorithm::Sgd;
+        if let Some(rate) = self.flags.rate.or(self.saved_rate) {
+            recipe.rate = rate;
+        } else if is_sgd != was_sgd {
+            recipe.rate = if is_sgd { SGD_RATE } else { ADAM_RATE };
+            if self.leads() {
+                say(format_args!("Using a rate of {} for this optimiser.", recipe.rate));
+            }
+        }
+    }
+
+    /// For a run that was given no files.
+    pub fn warn_of_built_in_text(&self, data_flags: &str) {
+        if let Some(model) = self.flags.init_from.as_ref().filter(|_| self.leads()) {
+            say(format_args!(
+                "Warning: no data was given, so a copy of {} is trained on the built-in demo text \
+                 and will forget what it knew. Give your own with {data_flags}.",
+                model.display()
+            ));
+        }
     }
 
     pub fn use_vectors(
@@ -193,12 +234,13 @@ impl Job<'_> {
                 .sum();
             say(format_args!("Training {count} weights into {}.", self.folder.display()));
         }
-        let (signals, mut progress) = (Signals::catch()?, Progress::new(&self.folder));
+        let signals = Signals::catch()?;
+        let mut progress = Progress::new(&self.folder, self.flags.overwrite);
         let run = self.run.take().context("a job trains once")?;
         let summary =
             train(model, run.stop_when(&signals.stop).observe(|event| progress.show(event)));
         if self.leads() {
-            progress.finish();
+            progress.finish(summary.is_ok());
         }
         Ok(summary?)
     }
@@ -216,7 +258,11 @@ impl Job<'_> {
                 fields[key] = value.clone();
             }
             if self.flags.json {
-                writeln!(std::io::stdout(), "{fields}")?;
+                let printed = writeln!(std::io::stdout(), "{fields}");
+                // Whatever interrupted the run has often ended the reader too.
+                if !summary.interrupted {
+                    printed?;
+                }
             }
         }
         Ok(if summary.interrupted { INTERRUPTED.into() } else { ExitCode::SUCCESS })

@@ -61,7 +61,8 @@ impl LanguageModel {
         let mut total = Likelihood::default();
         loop {
             let piece = if stream {
-                text.piece()?.map(|piece| (piece.text, piece.ends_line))
+                let unit = self.vocabulary.unit();
+                text.piece()?.map(|piece| (unit.text_of(&piece).to_owned(), piece.ends_line))
             } else {
                 text.next().transpose()?.map(|line| (line, true))
             };
@@ -87,7 +88,11 @@ impl LanguageModel {
     }
 
     /// The loss of each of `ids` after the first.
-    fn token_losses(&self, ids: &[u32], state: &mut Option<State<Var>>) -> Result<Vec<f32>> {
+    pub(super) fn token_losses(
+        &self,
+        ids: &[u32],
+        state: &mut Option<State<Var>>,
+    ) -> Result<Vec<f32>> {
         let inputs = &ids[..ids.len() - 1];
         let targets = &ids[1..];
         let mut all = Vec::new();

@@ -58,7 +58,8 @@ impl LanguageModel {
     /// `prompt`, as the vocabulary spells it, and then `tokens` more. Each `<eos>` is a line end.
     ///
     /// # Errors
-    /// If the temperature is negative, `top_k` is 0, or `tokens` is over 2<sup>24</sup>.
+    /// If the temperature is negative, `top_k` is 0, `tokens` is over 2<sup>24</sup>, or the model
+    /// gives NaN.
     pub fn generate(
         &self,
         prompt: &str,
@@ -85,7 +86,10 @@ impl LanguageModel {
                 self.encode(&tape, &PackedSequence::from_slices([&ids[read..]])?, state.as_ref())?;
             let logits = tape.linear(self.output_layer(), encoded.last())?;
             (read, state) = (ids.len(), Some(encoded.state().detach()));
-            ids.push(sampling.draw(logits.value().values()?, rng));
+            let logits = logits.value().values()?;
+            let is_usable = logits.iter().all(|&logit| logit < f32::INFINITY);
+            ensure(is_usable, "the model's logits", "numbers", "NaN or infinity")?;
+            ids.push(sampling.draw(logits, rng));
         }
         self.vocabulary.decode(&ids[1..])
     }

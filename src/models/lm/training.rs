@@ -9,7 +9,7 @@ use super::model::Examples;
 use super::{Context, LanguageModel, LmRecipe};
 use crate::error::{check_non_negative, check_range, ensure};
 use crate::models::common::{MAX_BATCH, MAX_LENGTH};
-use crate::models::trainer::{self, Pass, Task, Validation};
+use crate::models::trainer::{self, Pass, SAMPLE_TOKENS, Task, Validation};
 use crate::models::{Likelihood, Run, Summary};
 use crate::parts::part;
 use crate::text::{Batching, Corpus};
@@ -26,7 +26,7 @@ impl LanguageModel {
     ///
     /// # Errors
     /// If a corpus is empty or has another vocabulary, a setting is out of range or differs from that
-    /// of a resumed run, the loss stops being finite, or saving fails.
+    /// of a resumed run, the perplexity stops being finite, or saving fails.
     pub fn train(
         &mut self,
         corpus: &Corpus,
@@ -243,6 +243,12 @@ impl Task for LmTask<'_> {
             objective = tape.add(&objective, &penalty(squares, self.recipe.temporal_penalty)?)?;
         }
         Ok(Pass { objective, loss, tokens: targets.tokens(), rate_factor })
+    }
+
+    fn sample_loss(&self, model: &LanguageModel) -> Result<f64> {
+        let ids = self.train.corpus.ids();
+        let losses = model.token_losses(&ids[..ids.len().min(SAMPLE_TOKENS)], &mut None)?;
+        Ok(losses.iter().copied().map(f64::from).sum::<f64>() / losses.len() as f64)
     }
 
     fn validator(&self) -> Option<impl Fn(&LanguageModel) -> Result<Validation>> {

@@ -9,7 +9,7 @@ use super::model::Sentences;
 use super::{TranslateOptions, Translator};
 use crate::error::{check_probability, check_range, ensure};
 use crate::models::common::MAX_LENGTH;
-use crate::models::trainer::{self, Pass, Task, Validation};
+use crate::models::trainer::{self, Pass, SAMPLE_TOKENS, Task, Validation};
 use crate::models::{Likelihood, Recipe, Run, Search, Summary};
 use crate::text::{Batching, Bleu, ParallelCorpus};
 use crate::train::Cluster;
@@ -50,7 +50,7 @@ impl Translator {
     ///
     /// # Errors
     /// If a corpus has no usable pair or another vocabulary, a setting is out of range or differs
-    /// from that of a resumed run, the loss stops being finite, or saving fails.
+    /// from that of a resumed run, the perplexity stops being finite, or saving fails.
     pub fn train(
         &mut self,
         corpus: &ParallelCorpus,
@@ -218,6 +218,16 @@ impl Task for NmtTask<'_> {
             tokens: targets.tokens() - targets.lengths().len(),
             rate_factor: 1.0,
         })
+    }
+
+    fn sample_loss(&self, model: &Translator) -> Result<f64> {
+        let (mut pairs, mut tokens) = (Vec::new(), 0);
+        while tokens < SAMPLE_TOKENS && pairs.len() < self.train.spans.len() {
+            tokens += self.train.length(pairs.len());
+            pairs.push(pairs.len());
+        }
+        let (sources, targets) = self.train.pack(&pairs)?;
+        Ok(model.loss(&Tape::inference(), &sources, &targets, Loss::Mean.into())?.item()?.into())
     }
 
     fn validator(&self) -> Option<impl Fn(&Translator) -> Result<Validation>> {

@@ -6,7 +6,7 @@ use super::Translator;
 use super::model::Sentences;
 use crate::error::ensure;
 use crate::models::{Hypothesis, Likelihood, Search};
-use crate::text::{Batching, Unit, Vocabulary};
+use crate::text::{Batching, Vocabulary};
 use crate::{Loss, PackedSequence, Result, Tape};
 
 /// The tokens of a source that are read. Attention costs the square of this.
@@ -149,11 +149,7 @@ impl Translator {
             copied.or(vocabulary.token(id)).unwrap_or_default().to_owned()
         };
         let target: Vec<_> = tokens.iter().zip(attention.rows()).map(word).collect();
-        let text = if vocabulary.unit() == Unit::Subwords {
-            vocabulary.decode(&tokens)?
-        } else {
-            vocabulary.join(target.iter().map(String::as_str))
-        };
+        let text = vocabulary.join(target.iter().map(String::as_str))?;
         let truncated = source.len() > attention.ncols();
         let source = source[..attention.ncols()].to_vec();
         Ok(Translation { text, log_probability, score, source, target, attention, truncated })

@@ -4,11 +4,13 @@ use serde_json::Value;
 
 use super::Task;
 use super::state::Trainer;
-use crate::models::stored::Stored;
+use crate::error::ensure;
+use crate::models::stored::{Stored, read_weights};
+use crate::train::WeightAverage;
+use crate::train::folder::{self, Content};
 use crate::train::schema::{
-    RunState, TRAINING_STATE, TRAINING_TENSORS, TrainingState, TrainingTensors,
+    MODEL, RunState, TRAINING_STATE, TRAINING_TENSORS, TrainingState, TrainingTensors,
 };
-use crate::train::{WeightAverage, folder};
 use crate::{Error, Module, Result, Tape, Weights};
 
 /// The settings that only say when to stop, and the precision, which another device may lack.
@@ -22,7 +24,9 @@ impl<T: Task> Trainer<'_, '_, T> {
             return Ok(());
         }
         let carried = self.gather_carried()?;
-        let Some(folder) = &self.run.folder else { return Ok(()) };
+        if self.run.folder.is_none() {
+            return Ok(());
+        }
         let tensors = TrainingTensors {
             weights: self.model.weights(),
             optimizer: self.optimizer.state(),
@@ -37,7 +41,7 @@ impl<T: Task> Trainer<'_, '_, T> {
         };
         let mut files = self.model.files(published)?;
         files.extend(state.files(&tensors)?);
-        folder.commit(&files)
+        self.run.commit(files)
     }
 
     /// The rows of all ranks' carried states, one rank after another.
@@ -74,15 +78,7 @@ impl<T: Task> Trainer<'_, '_, T> {
             }))
         };
         let state = RunState::parse(&path, &read(TRAINING_STATE)?)?;
-        let mut changes = Vec::new();
-        list_changes("", &state.settings, &self.settings, &mut changes);
-        if !changes.is_empty() {
-            return Err(Error::invalid(
-                "resume",
-                "the data and settings of the saved run",
-                changes.join("; "),
-            ));
-        }
+        check_same_settings(&state.settings, &self.settings)?;
         let (was, is) = (&state.settings["precision"], &self.settings["precision"]);
         if was != is {
             self.run.note(format!("Going on in the precision {is}, after {was}."));
@@ -102,8 +98,33 @@ impl<T: Task> Trainer<'_, '_, T> {
         self.average = WeightAverage::resume(tensors.average, state.averaged_steps);
         (self.best, self.at) = (tensors.best, state.position);
         self.run.note(format!("Resuming after step {}.", self.at.step));
+        self.mend_model()
+    }
+
+    /// Writes the folder's model again if it is damaged, since the checkpoint has all that it held.
+    fn mend_model(&mut self) -> Result<()> {
+        let Some(folder) = &self.run.folder else { return Ok(()) };
+        if let Err(error @ Error::Format { .. }) = read_weights(folder.path()) {
+            folder.commit(&[(MODEL, Content::Weights(self.result()?))])?;
+            self.run.note(format!("{error}. It is written again from the checkpoint."));
+        }
         Ok(())
     }
+}
+
+fn check_same_settings(saved: &Value, now: &Value) -> Result<()> {
+    // Other data comes with other defaults and sizes, which would bury the one change that matters.
+    let (text, mut changes) = ("training_text", Vec::new());
+    list_changes(text, &saved["task"][text], &now["task"][text], &mut changes);
+    let expected = "the saved run's text, so give the same data again";
+    ensure(changes.is_empty(), "resume", expected, format_args!("that {}", changes.join("; ")))?;
+    list_changes("", saved, now, &mut changes);
+    ensure(
+        changes.is_empty(),
+        "resume",
+        "the data and settings of the saved run",
+        changes.join("; "),
+    )
 }
 
 /// Names each saved setting that differs now, with both values.

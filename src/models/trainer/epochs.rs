@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use serde_json::Value;
 
-use super::state::{Trainer, check_finite, generator};
+use super::state::{Trainer, check_finite, check_perplexity, generator};
 use super::step::{Epoch, Wishes};
 use super::{Event, Recipe, Run, Summary, Task, Validation, recipe};
 use crate::error::ensure;
@@ -60,7 +60,7 @@ pub(in crate::models) fn train<T: Task>(
         last_save,
     };
     trainer.restore()?;
-    trainer.run.open_log(trainer.at.log_bytes)?;
+    trainer.run.open_log(&mut trainer.at.log_bytes)?;
     let interrupted = trainer.run_epochs()?;
     trainer.finish(interrupted)
 }
@@ -107,24 +107,17 @@ impl<T: Task> Trainer<'_, '_, T> {
         Ok(false)
     }
 
-    /// The weights as they would be validated now.
-    fn current(&self) -> Result<T::Model> {
-        let mut model = self.model.clone();
-        if self.average.count() > 0 {
-            model.load_weights(self.average.weights())?;
-        }
-        Ok(model)
-    }
-
-    /// The best weights if they are kept, and otherwise the current ones.
-    fn result(&self) -> Result<Weights> {
-        Ok(if self.best.is_empty() { self.current()?.weights() } else { self.best.clone() })
-    }
-
-    /// Saves, unless the last update broke the weights: its loss was from before it.
+    /// Saves, unless the last update broke the model: its loss was from before it.
     fn save_sound(&mut self, published: Weights) -> Result<()> {
         for (name, param) in self.model.params() {
             check_finite(param.is_finite()?, self.at.step, format_args!("the parameter {name}"))?;
+        }
+        if self.run.cluster.rank() == 0 {
+            let quantity = "the perplexity after the update";
+            check_perplexity(self.task.sample_loss(self.model)?, self.at.step, quantity)?;
+            if self.average.count() > 0 {
+                check_perplexity(self.task.sample_loss(&self.current()?)?, self.at.step, quantity)?;
+            }
         }
         self.save(published)
     }
@@ -134,7 +127,7 @@ impl<T: Task> Trainer<'_, '_, T> {
         let validator = self.task.validator().filter(|_| self.run.cluster.rank() == 0);
         let own = validator.map(|validate| validate(&self.current()?)).transpose()?;
         if let Some(Validation { loss, bleu }) = own {
-            check_finite(loss.is_finite(), self.at.step, "the validation loss")?;
+            check_perplexity(loss, self.at.step, "the validation perplexity")?;
             let event = Event::Validation {
                 step: self.at.step,
                 epoch: self.at.history.len() + 1,

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod epochs;
+mod log;
 mod recipe;
 mod run;
 mod state;
@@ -12,4 +13,4 @@ pub use recipe::{Decay, Recipe};
 pub use run::{Event, Run, Start, Summary};
 
 pub(super) use epochs::train;
-pub(super) use task::{Pass, Task, Validation};
+pub(super) use task::{Pass, SAMPLE_TOKENS, Task, Validation};

@@ -1,18 +1,17 @@
 //! Where a training run is kept, and what it reports.
 
-use std::fs::File;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::log::Log;
+use crate::Result;
 use crate::error::ensure;
 use crate::train::Cluster;
-use crate::train::folder::{self, Folder};
+use crate::train::folder::{self, Content, Folder};
 use crate::train::schema::{MODEL, TRAINING_STATE};
-use crate::{Error, Result};
 
 /// What a run tells its [observer](Run::observe). Its log holds the same, one JSON object a line,
 /// with the steps merged in tens.
@@ -78,7 +77,7 @@ pub struct Summary {
 pub enum Start {
     /// Refuse it.
     New,
-    /// Replace it, at the first save.
+    /// Replace it and its log, at the first save.
     Overwrite,
     /// Go on from its checkpoint, or from the start if it has none yet.
     Resume,
@@ -94,7 +93,7 @@ pub struct Run<'a> {
     pub(super) save_every: Duration,
     pub(super) stop: Option<&'a AtomicBool>,
     observer: Box<dyn FnMut(&Event) + Send + 'a>,
-    log: Option<File>,
+    log: Option<Log>,
 }
 
 static SINGLE: Cluster = Cluster::single();
@@ -183,27 +182,31 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Opens the log, and cuts it back to the length that it had at the checkpoint.
-    pub(super) fn open_log(&mut self, len: u64) -> Result<()> {
-        let Some(path) = self.folder.as_ref().map(|folder| folder.path().join(Self::LOG)) else {
-            return Ok(());
-        };
-        let log =
-            File::options().create(true).append(true).open(&path).map_err(Error::io(&path))?;
-        log.metadata()
-            .and_then(|file| log.set_len(len.min(file.len())))
-            .map_err(Error::io(&path))?;
-        self.log = Some(log);
+    /// `len` is the log's length at the checkpoint, as for [`Log::open`].
+    pub(super) fn open_log(&mut self, len: &mut u64) -> Result<()> {
+        let Some(folder) = self.folder.as_ref().map(Folder::path) else { return Ok(()) };
+        let path = folder.join(Self::LOG);
+        let replaces = !self.resume && (folder::has(folder, MODEL) || path.exists());
+        self.log = Some(if replaces { Log::held(path) } else { Log::open(path, len)? });
         Ok(())
     }
 
     /// Returns the bytes that it wrote.
     pub(super) fn log(&mut self, event: &Event) -> Result<u64> {
-        let Some((log, folder)) = self.log.as_mut().zip(self.path.as_ref()) else { return Ok(0) };
+        let Some(log) = &mut self.log else { return Ok(0) };
         let line = format!("{}\n", serde_json::json!(event));
-        log.write_all(line.as_bytes())
-            .map(|()| line.len() as u64)
-            .map_err(Error::io(&folder.join(Self::LOG)))
+        log.write(&line)?;
+        Ok(line.len() as u64)
+    }
+
+    /// Replaces the folder's `files`, and with them any log of an earlier run.
+    pub(super) fn commit(&mut self, mut files: Vec<(&str, Content)>) -> Result<()> {
+        let (Some(folder), Some(log)) = (&self.folder, &mut self.log) else { return Ok(()) };
+        if let Some(lines) = log.held_lines() {
+            files.push((Self::LOG, Content::Text(lines.into())));
+        }
+        folder.commit(&files)?;
+        log.note_save()
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Recipe, Run, Task};
 use crate::train::WeightAverage;
 use crate::train::schema::Position;
-use crate::{Error, Optimizer, Result, Rng, Weights};
+use crate::{Error, Module, Optimizer, Result, Rng, Weights};
 
 pub(super) struct Trainer<'a, 'r, T: Task> {
     pub model: &'a mut T::Model,
@@ -23,6 +23,22 @@ pub(super) struct Trainer<'a, 'r, T: Task> {
     pub last_save: Instant,
 }
 
+impl<T: Task> Trainer<'_, '_, T> {
+    /// The model as it would be validated now.
+    pub fn current(&self) -> Result<T::Model> {
+        let mut model = self.model.clone();
+        if self.average.count() > 0 {
+            model.load_weights(self.average.weights())?;
+        }
+        Ok(model)
+    }
+
+    /// The best weights if they are kept, and otherwise the current ones.
+    pub fn result(&self) -> Result<Weights> {
+        Ok(if self.best.is_empty() { self.current()?.weights() } else { self.best.clone() })
+    }
+}
+
 /// A generator for one purpose at one point of a run. With these no generator needs saving.
 pub(super) fn generator(seed: u64, path: &[usize]) -> Rng {
     path.iter().fold(Rng::new(seed), |mut rng, &number| Rng::new(rng.bits() ^ number as u64))
@@ -34,4 +50,9 @@ pub(super) fn check_finite(
     quantity: impl std::fmt::Display,
 ) -> Result<()> {
     if finite { Ok(()) } else { Err(Error::Diverged { step, quantity: quantity.to_string() }) }
+}
+
+/// Refuses a mean loss that is so large that the model is ruined, as well as one that is NaN.
+pub(super) fn check_perplexity(loss: f64, step: usize, quantity: &str) -> Result<()> {
+    check_finite(loss.exp().is_finite(), step, quantity)
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::state::{Trainer, check_finite, generator};
+use super::state::{Trainer, check_finite, check_perplexity, generator};
 use super::{Event, Task};
 use crate::train::Schedule;
 use crate::{Result, Tape};
@@ -50,6 +50,7 @@ impl<T: Task> Trainer<'_, '_, T> {
         let norm = gradients.clip_norm(recipe.clip_norm.unwrap_or(f32::INFINITY))?;
         let (loss, wishes) = self.confer(pass.loss.item()?)?;
         check_finite(loss.is_finite(), step + 1, "the loss")?;
+        check_perplexity(loss / tokens.max(1) as f64, step + 1, "the perplexity")?;
         check_finite(norm.is_finite(), step + 1, "the gradient")?;
 
         let warm_up = Schedule::constant().warm_up(recipe.warm_up).factor(step);

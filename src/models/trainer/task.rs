@@ -6,6 +6,9 @@ use crate::models::stored::Stored;
 use crate::train::Cluster;
 use crate::{Result, Rng, Tape, Var, Weights};
 
+/// Enough steps for a state that grows without bound to overflow, and few enough for every save.
+pub(in crate::models) const SAMPLE_TOKENS: usize = 1024;
+
 /// One rank's forward pass over its part of a batch.
 pub(in crate::models) struct Pass {
     /// What is minimised, summed over the tokens.
@@ -38,6 +41,10 @@ pub(in crate::models) trait Task {
     fn pack(&self, batch: &Self::Batch, cluster: &Cluster) -> Result<Self::Packed>;
 
     fn forward(&mut self, tape: &Tape, model: &Self::Model, batch: Self::Packed) -> Result<Pass>;
+
+    /// The mean loss on about [`SAMPLE_TOKENS`] of the training text, read as a user of the model
+    /// would read it. It shows a model that is ruined although its weights are finite.
+    fn sample_loss(&self, model: &Self::Model) -> Result<f64>;
 
     /// A measure of models, if there is a validation text.
     fn validator(&self) -> Option<impl Fn(&Self::Model) -> Result<Validation>>;
