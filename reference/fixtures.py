@@ -8,7 +8,7 @@ import torch
 from sacrebleu.metrics.bleu import BLEU
 from safetensors.torch import save_file
 
-from . import operations, recurrence, training
+from . import checkpoints, operations, recurrence, training
 
 FOLDER = Path("tests/fixtures")
 
@@ -62,6 +62,7 @@ def write_bleu() -> None:
 
 
 def main() -> None:
+    checkpoints.write(FOLDER / "pytorch")
     torch.set_default_dtype(torch.float64)
     for cases in (
         operations.general,

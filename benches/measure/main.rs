@@ -4,6 +4,7 @@ mod ceiling;
 mod clock;
 mod exchange;
 mod layers;
+mod loops;
 mod models;
 mod ragged;
 
@@ -38,7 +39,29 @@ fn random(shape: &[usize], rng: &mut Rng) -> Tensor {
     ArrayD::from_shape_simple_fn(shape, || rng.uniform(-1.0, 1.0)).into()
 }
 
+/// Prints how much longer each loop's backward pass takes with ten times the steps.
+fn compare_loops() -> Result<()> {
+    for operation in loops::OPERATIONS {
+        let seconds = |steps| {
+            clock::median(|| {
+                let (tape, loss) = loops::record(operation, steps)?;
+                clock::once(|| tape.backward(&loss))
+            })
+        };
+        let (short, long) = (seconds(2_000)?, seconds(20_000)?);
+        println!(
+            "{operation}: {:.1} ms, {:.1} times that of 2,000 steps",
+            1e3 * long,
+            long / short
+        );
+    }
+    Ok(())
+}
+
 fn main() -> Result<()> {
+    if std::env::args().any(|argument| argument == "loops") {
+        return compare_loops();
+    }
     if std::env::args().any(|argument| argument == "exchange") {
         return exchange::run();
     }

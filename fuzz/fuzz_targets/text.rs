@@ -10,6 +10,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             .encoding(["utf-8", "latin1", "shift_jis", "utf-16"][usize::from(choice) % 4])
     };
     let open = || if choice < 128 { TextReader::new(bytes, "text") } else { open() };
+    let open = || if choice & 8 == 0 { open() } else { open().map(TextReader::replace_bad_bytes) };
     let lines = open().and_then(Iterator::collect::<packrnn::Result<Vec<_>>>);
     let mut config = VocabularyConfig::default();
     config.unit = if choice & 4 == 0 { Unit::Words } else { Unit::Characters };

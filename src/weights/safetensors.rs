@@ -142,7 +142,7 @@ fn not_whole(path: &Path, error: safetensors::SafeTensorError) -> Error {
 }
 
 /// The tensor in little-endian `data`, or `None` if it holds no floats.
-pub(super) fn decode(dtype: Dtype, shape: &[usize], data: &[u8]) -> Result<Option<Tensor>> {
+fn decode(dtype: Dtype, shape: &[usize], data: &[u8]) -> Result<Option<Tensor>> {
     let tensor = match dtype {
         Dtype::F32 => convert(shape, data, f32::from_le_bytes)?,
         Dtype::F64 => convert(shape, data, |bytes| f64::from_le_bytes(bytes) as f32)?,

@@ -2,10 +2,10 @@
 
 use std::fs;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 
-use packrnn::models::{Context, Event, LanguageModel, Run, Start, Summary, Translator};
-use packrnn::text::ParallelCorpus;
+use packrnn::models::{Context, LanguageModel, Run, Start, Summary, Translator};
+use packrnn::text::{ParallelCorpus, TextReader};
 use packrnn::train::{Checkpoints, Plateau};
 use packrnn::{Cell, Gradients, Module, Optimizer, Rng, Rnn, State};
 use tempfile::tempdir;
@@ -33,7 +33,7 @@ fn train_language_model(
     )
 }
 
-fn train_translator(steps: usize, run: Run) -> packrnn::Result<Summary> {
+pub fn train_translator(steps: usize, run: Run) -> packrnn::Result<Summary> {
     let (mut config, mut recipe) = small_translator();
     let pairs = |seed| ParallelCorpus::new(lines(14, seed), lines(14, seed + 1));
     config.dropout = 0.2;
@@ -94,7 +94,7 @@ fn resuming_refuses_other_data_or_settings_by_name() -> Outcome {
     model.train(&lines(5, 1), None, &recipe, Run::open(&folder, Start::New)?)?;
     assert_refused(
         model.train(&lines(5, 2), None, &recipe, Run::open(&folder, Start::Resume)?),
-        &["training_text is"],
+        &["give the same data", "training_text is"],
     );
     recipe.batch_size = 7;
     assert_refused(
@@ -119,34 +119,73 @@ fn a_folder_is_neither_shared_nor_overwritten_unasked() -> Outcome {
     Ok(())
 }
 
+/// The rate rises until the model is ruined, and every step is saved.
 #[test]
-fn a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint() -> Outcome {
+fn a_run_that_diverges_stops_and_keeps_a_checkpoint_that_works() -> Outcome {
+    let text = vocabulary().decode(&lines(30, 1).ids()[1..])?;
+    for (cell, rate, seed) in
+        [(Cell::RnnRelu, 3e3, 1), (Cell::RnnRelu, 3e3, 2), (Cell::Lstm, 1e5, 3)]
+    {
+        let folder = tempdir()?;
+        let (mut config, mut recipe) = small("zaremba-small");
+        config.cell = cell;
+        let own = &mut recipe.optimization;
+        (own.rate, own.warm_up, own.clip_norm, own.decay_after) = (rate, 10_000, None, 99);
+        own.epochs = 99;
+        let run = Run::open(&folder, Start::New)?.save_every(std::time::Duration::ZERO);
+        let mut model = LanguageModel::new(config, &vocabulary(), &mut Rng::new(seed))?;
+        assert_refused(model.train(&lines(30, 1), None, &recipe, run), &["step ", "not finite"]);
+        let kept = LanguageModel::load(&folder)?;
+        assert!(kept.evaluate(TextReader::new(text.as_bytes(), "text")?)?.perplexity().is_finite());
+    }
+    Ok(())
+}
+
+fn files_in(folder: &Path) -> Outcome<Vec<(std::path::PathBuf, Vec<u8>)>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        files.push((path.clone(), fs::read(path)?));
+    }
+    files.sort();
+    Ok(files)
+}
+
+/// The step of each line of a run's log.
+fn logged_steps(folder: &Path) -> Outcome<Vec<u64>> {
+    let step =
+        |line| Ok(serde_json::from_str::<serde_json::Value>(line)?["step"].as_u64().unwrap());
+    fs::read_to_string(folder.join(Run::LOG))?.lines().map(step).collect()
+}
+
+#[test]
+fn overwriting_changes_nothing_before_its_first_save() -> Outcome {
+    let (folder, fresh) = (tempdir()?, tempdir()?);
+    train_translator(12, Run::open(&folder, Start::New)?)?;
+    let before = files_in(folder.path())?;
+    let train = |rate, run| {
+        let (config, mut recipe) = small("zaremba-small");
+        let own = &mut recipe.optimization;
+        (own.rate, own.warm_up, own.clip_norm, own.epochs) = (rate, 1000, None, 2);
+        let mut model = LanguageModel::new(config, &vocabulary(), &mut Rng::new(1))?;
+        model.train(&lines(200, 1), None, &recipe, run)
+    };
+    assert_refused(train(1e4, Run::open(&folder, Start::Overwrite)?), &["not finite"]);
+    assert!(files_in(folder.path())? == before);
+    train(1.0, Run::open(&folder, Start::Overwrite)?)?;
+    train(1.0, Run::open(&fresh, Start::New)?)?;
+    assert_eq!(logged_steps(folder.path())?, logged_steps(fresh.path())?);
+    Ok(())
+}
+
+#[test]
+fn resuming_cuts_the_log_back_to_whole_lines() -> Outcome {
     let folder = tempdir()?;
-    let (mut config, mut recipe) = small("zaremba-small");
-    let saved = AtomicBool::new(false);
-    config.cell = Cell::RnnRelu;
-    recipe.optimization.rate = 1e12;
-    recipe.optimization.clip_norm = None;
-    let observer =
-        |event: &Event| saved.store(matches!(event, Event::Step { .. }), Ordering::Relaxed);
-    let run =
-        Run::open(&folder, Start::New)?.save_every(std::time::Duration::ZERO).observe(observer);
-    assert_refused(
-        LanguageModel::new(config, &vocabulary(), &mut Rng::new(1))?.train(
-            &lines(30, 1),
-            None,
-            &recipe,
-            run,
-        ),
-        &["step ", "not finite"],
-    );
-    assert!(
-        saved.into_inner()
-            && LanguageModel::load(&folder)?
-                .weights()
-                .iter()
-                .all(|(_, weight)| values(weight).iter().all(|x| x.is_finite()))
-    );
+    train_translator(4, Run::open(&folder, Start::New)?)?;
+    fs::write(folder.path().join(Run::LOG), "{\"step\": 77777}\n".repeat(100))?;
+    train_translator(8, Run::open(&folder, Start::Resume)?)?;
+    let steps = logged_steps(folder.path())?;
+    assert!(steps.len() < 10 && steps.ends_with(&[77777, 8]), "{steps:?}");
     Ok(())
 }
 

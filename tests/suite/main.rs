@@ -5,6 +5,7 @@ mod support;
 mod attention_and_search;
 mod bf16;
 mod checkpoints;
+mod damage;
 mod devices;
 mod embeddings;
 mod examples;
@@ -12,6 +13,9 @@ mod examples;
 mod gpu;
 mod graphs;
 mod instruction_sets;
+mod loops;
+#[cfg(feature = "cli")]
+mod mistakes;
 mod models;
 #[cfg(all(feature = "mpi", feature = "cli"))]
 mod mpi;
@@ -20,6 +24,8 @@ mod optimisers;
 mod packing;
 #[cfg(feature = "cli")]
 mod program;
+#[cfg(feature = "pytorch")]
+mod pytorch_files;
 mod readers;
 mod recurrence;
 mod reductions;
@@ -28,8 +34,12 @@ mod regularisers;
 mod resuming;
 #[cfg(all(feature = "cuda", unix))]
 mod stand_in;
+#[cfg(all(feature = "cli", target_os = "linux"))]
+mod systems;
 mod tape;
 mod text;
 mod threads;
 #[cfg(feature = "cli")]
 mod version_1;
+mod warnings;
+mod word_vectors;

@@ -114,5 +114,11 @@ fn an_error_or_a_death_on_one_rank_ends_the_job() -> Outcome {
     assert!(
         output.status.code() == Some(1) && String::from_utf8(output.stderr)?.contains("--resume")
     );
+    // A launcher that would wait for the other ranks is no reason to hang.
+    let mut patient = mpirun(&folder, 2, &train);
+    patient.env("OMPI_MCA_orte_abort_on_non_zero_status", "0");
+    let output = patient.env("OMPI_MCA_orte_allowed_exit_without_sync", "1").output()?;
+    let said = String::from_utf8(output.stderr)?;
+    assert!(said.contains("--resume") && said.contains("MPI_ABORT"), "{said}");
     run_on(&folder, 2, &format!("{train} --resume --steps {}", saved_step(&out) + 20))
 }

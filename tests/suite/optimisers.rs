@@ -133,3 +133,21 @@ fn bad_settings_and_foreign_state_change_nothing() -> Outcome {
     assert_refused(Optimizer::sgd(0.1).load_state(&adam.state()), &["exp_avg"]);
     Ok(())
 }
+
+#[test]
+fn a_field_that_a_module_leaves_out_is_found() -> Outcome {
+    struct Model {
+        listed: packrnn::Param,
+        forgotten: packrnn::Param,
+    }
+    packrnn::impl_module!(Model { listed });
+    let [listed, forgotten] = [list([1.0]), list([2.0; 3])].map(packrnn::Param::new);
+    let model = Model { listed, forgotten };
+    let tape = packrnn::Tape::recording();
+    let loss = tape.loss(&tape.mul(&model.listed, &model.forgotten)?, packrnn::Loss::Sum)?;
+    let gradients = tape.backward(&loss)?;
+    let unexpected = gradients.unexpected(&model);
+    assert!(gradients.missing(&model).is_empty() && unexpected.len() == 1);
+    assert!(unexpected[0].contains("[3]"), "{unexpected:?}");
+    Ok(())
+}

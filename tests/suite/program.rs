@@ -39,7 +39,7 @@ pub fn command(folder: impl AsRef<Path>, arguments: &str) -> Command {
     command
 }
 
-fn feed(folder: impl AsRef<Path>, arguments: &str, input: &[u8]) -> Output {
+pub fn feed(folder: impl AsRef<Path>, arguments: &str, input: &[u8]) -> Output {
     let mut child = command(folder, arguments).spawn().unwrap();
     child.stdin.take().unwrap().write_all(input).ok();
     child.wait_with_output().unwrap()
@@ -173,10 +173,18 @@ fn bad_input_gets_a_message_and_no_panic() -> Outcome {
 #[cfg(not(feature = "mpi"))]
 #[test]
 fn a_build_without_mpi_refuses_to_be_one_of_several_ranks() -> Outcome {
-    let output = command(&tempdir()?, "lm train").env("OMPI_COMM_WORLD_SIZE", "2").output()?;
-    assert!(
-        !output.status.success() && String::from_utf8(output.stderr)?.contains("feature `mpi`")
-    );
+    let folder = texts();
+    for launcher in ["OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"] {
+        let train = format!("{SMALL_LM} --steps 1");
+        let output = command(&folder, &train).env(launcher, "4").output()?;
+        let said = String::from_utf8(output.stderr)?;
+        assert!(
+            !output.status.success() && said.contains("feature `mpi`") && said.contains("--no-mpi")
+        );
+        assert!(
+            command(&folder, &train).arg("--no-mpi").env(launcher, "4").output()?.status.success()
+        );
+    }
     Ok(())
 }
 

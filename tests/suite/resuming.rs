@@ -67,7 +67,8 @@ fn both_trainers_survive_kills_at_many_points() -> Outcome {
 #[test]
 fn ctrl_c_and_sigterm_save_and_stop() -> Outcome {
     let folder = texts();
-    for (name, out) in [("INT", folder.path().join("m")), ("TERM", folder.path().join("m"))] {
+    let out = folder.path().join("m");
+    for name in ["INT", "TERM"] {
         let step = saved_step(&out);
         let mut child =
             command(&folder, &format!("{SMALL_LM} --epochs 1000000 --out m --resume --json"))
@@ -81,6 +82,39 @@ fn ctrl_c_and_sigterm_save_and_stop() -> Outcome {
             (Some(130), Some(saved_step(&out)))
         );
     }
+    Ok(())
+}
+
+/// A run with no end whose reader has gone. It starts with SIGHUP ignored or not, whatever these
+/// tests started with.
+#[cfg(target_os = "linux")]
+fn endless_run(folder: &Path, hang_up: &str) -> Outcome<Child> {
+    use std::process::Stdio;
+
+    let mut command = Command::new("env");
+    command.current_dir(folder).args([&format!("--{hang_up}-signal=HUP"), PROGRAM]);
+    command.args(SMALL_LM.split(' ')).args(["--epochs", "1000000", "--out", "m", "--json"]);
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    (child.stdout, child.stderr) = (None, None);
+    await_progress(&mut child, &folder.join("m"), 0);
+    Ok(child)
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_hang_up_saves_and_stops_unless_it_was_ignored() -> Outcome {
+    let folder = texts();
+    let mut child = endless_run(folder.path(), "default")?;
+    signal("HUP", child.id());
+    assert_eq!(child.wait()?.code(), Some(130));
+
+    let folder = texts();
+    let (mut child, out) = (endless_run(folder.path(), "ignore")?, folder.path().join("m"));
+    signal("HUP", child.id());
+    await_progress(&mut child, &out, saved_step(&out) + 50);
+    assert!(child.try_wait()?.is_none());
+    signal("INT", child.id());
+    assert_eq!(child.wait()?.code(), Some(130));
     Ok(())
 }
 

@@ -103,6 +103,69 @@ fn another_encoding_is_refused_by_line_and_read_when_named() -> Outcome {
 }
 
 #[test]
+fn advice_on_bad_bytes_is_only_that_which_works() -> Outcome {
+    for (bytes, replaced) in [
+        (&b"f\xc3\xbcnf\ncut \xc3 short"[..], "cut \u{fffd} short"),
+        (b"\xef\xbb\xbfmarked\nends \xe2\x82", "ends \u{fffd}"),
+        (b"one\nze\0ro\0", "ze\u{fffd}ro\u{fffd}"),
+    ] {
+        let message = lines(bytes).unwrap_err().to_string();
+        assert!(message.contains("line 2") && message.contains("replace_bad_bytes"), "{message}");
+        assert!(!message.contains("latin1"), "{message}");
+        for source in [Box::new(bytes) as Box<dyn Read + Send>, Box::new(Trickle(bytes))] {
+            assert_eq!(
+                TextReader::new(source, "text")?.replace_bad_bytes().last().unwrap()?,
+                replaced
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_format_that_is_not_read_is_named() -> Outcome {
+    let tar = [&b"corpus.txt"[..], &[0; 247], b"ustar\0"].concat();
+    for (start, name) in [
+        (&b"BZh91AY&SY\xc1\0"[..], "bzip2"),
+        (b"\xfd7zXZ\0\0", "xz"),
+        (b"\x28\xb5\x2f\xfd\0", "zstd"),
+        (b"PK\x03\x04\x14\0", "zip"),
+        (&gzip(&tar), "tar"),
+        (b"\xff\xfe\0\0a\0\0\0", "UTF-32"),
+    ] {
+        assert_refused(lines(start), &["sample.txt", name]);
+        assert_refused(
+            TextReader::new(start, "text")?.encoding("latin1")?.last().unwrap(),
+            &[name],
+        );
+    }
+    assert_eq!(lines(&b"BZh is text"[..])?, ["BZh is text"]);
+    Ok(())
+}
+
+#[test]
+fn columns_choose_a_pair() -> Outcome {
+    let open = || TextReader::new(&b"Hi.\tHallo!\tCC-BY\n\n\tleer\t\nalone\n"[..], "pairs");
+    assert_refused(open()?.next_pair(), &["has 3", "TextReader::columns(1, 2)"]);
+    let mut pairs = open()?.columns(2, 1)?;
+    for expected in [["Hallo!", "Hi."], ["", ""], ["leer", ""]] {
+        assert_eq!(pairs.next_pair()?.unwrap(), expected);
+    }
+    assert_refused(pairs.next_pair(), &["line 4", "has 1"]);
+    assert_refused(open()?.columns(0, 1), &["columns", "0"]);
+    Ok(())
+}
+
+#[test]
+fn a_huge_word_is_one_token() -> Outcome {
+    let text = format!("a {} b\nc", "x".repeat(1_000_000));
+    let vocabulary = Vocabulary::new(Unit::Words, ["a", "b", "c"])?;
+    let corpus = learn(CorpusBuilder::new(&vocabulary), text.as_bytes())?;
+    assert_eq!(vocabulary.decode(&corpus.ids()[1..])?, "a <unk> b\nc\n");
+    Ok(())
+}
+
+#[test]
 fn a_huge_line_reads_as_a_stream_but_not_as_a_line() -> Outcome {
     for (unit, repeated, tokens) in [
         (Unit::Words, "cafe\u{301}  x ", 2),
@@ -174,6 +237,29 @@ fn learnt_subwords_restore_raw_text_and_are_always_the_same() -> Outcome {
     Ok(())
 }
 
+/// A `tokenizer.json` with BPE dropout.
+#[cfg(feature = "tokenizers")]
+pub const DROPPING_TOKENIZER: &str = r#"{
+    "pre_tokenizer": {"type": "Whitespace"},
+    "model": {"type": "BPE", "dropout": 0.5, "vocab": {"a": 0, "b": 1, "ab": 2}, "merges": ["a b"]}
+}"#;
+
+#[cfg(feature = "tokenizers")]
+#[test]
+fn bpe_dropout_is_off_in_a_tokenizer_and_in_a_stored_vocabulary() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let (given, stored) = (folder.path().join("tokenizer.json"), folder.path().join("stored.json"));
+    std::fs::write(&given, DROPPING_TOKENIZER)?;
+    std::fs::write(
+        &stored,
+        format!(r#"{{"unit": "subwords", "tokenizer": {DROPPING_TOKENIZER}}}"#),
+    )?;
+    for vocabulary in [Vocabulary::from_tokenizer(given)?, Vocabulary::read(stored)?] {
+        assert_eq!(vocabulary.encode(&"ab ".repeat(50))?, [4; 50]);
+    }
+    Ok(())
+}
+
 #[test]
 fn bleu_matches_sacrebleu() -> Outcome {
     let cases: Vec<(Vec<String>, Vec<String>, f64)> =
@@ -228,6 +314,7 @@ fn a_vocabulary_has_a_file_and_unknown_subwords_are_id_0() -> Outcome {
         let vocabulary = Vocabulary::read(&path)?;
         assert_eq!(&vocabulary, corpus.vocabulary());
         assert_eq!(vocabulary.encode("ab z")?.last(), Some(&Vocabulary::UNKNOWN), "{unit:?}");
+        assert_eq!(vocabulary.decode(&vocabulary.encode("ab z ba")?)?, "ab <unk> ba", "{unit:?}");
     }
     Ok(())
 }

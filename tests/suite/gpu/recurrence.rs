@@ -22,6 +22,12 @@ fn the_pytorch_fixtures_pass_in_every_precision() -> Outcome {
     check_empty_sequences(&gpu())
 }
 
+#[test]
+#[ignore = "needs a GPU"]
+fn a_loop_has_the_masks_of_the_whole_sequences() -> Outcome {
+    crate::loops::check_masks(&gpu())
+}
+
 /// Which ends of a pass take part.
 #[derive(Clone, Copy, Debug)]
 enum Ends {
