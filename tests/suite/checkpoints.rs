@@ -5,7 +5,8 @@ use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
 use packrnn::models::{Context, LanguageModel, Run, Start, Summary, Translator};
-use packrnn::text::{ParallelCorpus, TextReader};
+use packrnn::ndarray::Array1;
+use packrnn::text::{ParallelCorpus, TextReader, Vocabulary};
 use packrnn::train::{Checkpoints, Plateau};
 use packrnn::{Cell, Gradients, Module, Optimizer, Rng, Rnn, State};
 use tempfile::tempdir;
@@ -124,7 +125,7 @@ fn a_folder_is_neither_shared_nor_overwritten_unasked() -> Outcome {
 fn a_run_that_diverges_stops_and_keeps_a_checkpoint_that_works() -> Outcome {
     let text = vocabulary().decode(&lines(30, 1).ids()[1..])?;
     for (cell, rate, seed) in
-        [(Cell::RnnRelu, 3e3, 1), (Cell::RnnRelu, 3e3, 2), (Cell::Lstm, 1e5, 3)]
+        [(Cell::RnnRelu, 3e4, 1), (Cell::RnnRelu, 3e4, 2), (Cell::Lstm, 1e5, 3)]
     {
         let folder = tempdir()?;
         let (mut config, mut recipe) = small("zaremba-small");
@@ -136,8 +137,25 @@ fn a_run_that_diverges_stops_and_keeps_a_checkpoint_that_works() -> Outcome {
         let mut model = LanguageModel::new(config, &vocabulary(), &mut Rng::new(seed))?;
         assert_refused(model.train(&lines(30, 1), None, &recipe, run), &["step ", "not finite"]);
         let kept = LanguageModel::load(&folder)?;
-        assert!(kept.evaluate(TextReader::new(text.as_bytes(), "text")?)?.perplexity().is_finite());
+        assert!(kept.evaluate(TextReader::new(text.as_bytes(), "text")?)?.perplexity() < 1e8);
     }
+    Ok(())
+}
+
+#[test]
+fn a_run_that_ends_worse_than_guessing_warns_and_is_saved() -> Outcome {
+    let (folder, mut notes) = (tempdir()?, String::new());
+    let (config, mut recipe) = small("tiny");
+    let mut model = LanguageModel::new(config, &vocabulary(), &mut Rng::new(1))?;
+    let (mut weights, mut bias) = (model.weights(), Array1::zeros(vocabulary().size()));
+    bias[Vocabulary::UNKNOWN as usize] = 50.0;
+    weights.insert("decoder.bias", bias);
+    model.load_weights(&weights)?;
+    recipe.optimization.epochs = 2;
+    let run = Run::open(&folder, Start::New)?.observe(|event| notes += &format!("{event:?}"));
+    model.train(&lines(5, 1), None, &recipe, run)?;
+    assert_eq!(["saves wait", "ends far worse"].map(|words| notes.matches(words).count()), [1, 1]);
+    assert_eq!(LanguageModel::load(&folder)?.weights(), model.weights());
     Ok(())
 }
 
@@ -170,7 +188,7 @@ fn overwriting_changes_nothing_before_its_first_save() -> Outcome {
         let mut model = LanguageModel::new(config, &vocabulary(), &mut Rng::new(1))?;
         model.train(&lines(200, 1), None, &recipe, run)
     };
-    assert_refused(train(1e4, Run::open(&folder, Start::Overwrite)?), &["not finite"]);
+    assert_refused(train(1e5, Run::open(&folder, Start::Overwrite)?), &["not finite"]);
     assert!(files_in(folder.path())? == before);
     train(1.0, Run::open(&folder, Start::Overwrite)?)?;
     train(1.0, Run::open(&fresh, Start::New)?)?;

@@ -82,7 +82,8 @@ fn the_flags_that_errors_name_work() -> Outcome {
 fn far_too_many_threads_are_capped() -> Outcome {
     let threads = 5 * std::thread::available_parallelism()?.get();
     if threads <= 1024 {
-        assert_says(texts(), &format!("{SMALL_LM} --steps 1 --threads {threads}"), 0, "far more");
+        let folder = texts();
+        assert_says(&folder, &format!("{SMALL_LM} --steps 1 --threads {threads}"), 0, "far more");
     }
     Ok(())
 }
@@ -94,6 +95,8 @@ fn subwords_say_what_they_could_not_do() -> Outcome {
     let train = format!("{SMALL_LM} --steps 1");
     assert_says(&folder, &format!("{train} --unit subwords --vocabulary-size 5"), 0, "and not 5");
     fs::write(folder.path().join("dropping"), crate::text::DROPPING_TOKENIZER)?;
+    fs::write(folder.path().join("a"), "ab a b\n".repeat(20))?;
+    fs::write(folder.path().join("b"), "ab a b\n".repeat(20))?;
     assert_says(&folder, &format!("{train} --tokenizer dropping"), 0, "dropout is turned off");
     Ok(())
 }

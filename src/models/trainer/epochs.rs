@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use serde_json::Value;
 
-use super::state::{Trainer, check_finite, check_perplexity, generator};
+use super::state::{Trainer, check_perplexity, generator};
 use super::step::{Epoch, Wishes};
 use super::{Event, Recipe, Run, Summary, Task, Validation, recipe};
 use crate::error::ensure;
@@ -58,6 +58,7 @@ pub(in crate::models) fn train<T: Task>(
         best,
         at,
         last_save,
+        owes_save: false,
     };
     trainer.restore()?;
     trainer.run.open_log(&mut trainer.at.log_bytes)?;
@@ -98,28 +99,13 @@ impl<T: Task> Trainer<'_, '_, T> {
                 }
                 match self.step(&batches[self.at.batch..], &mut packed, &epoch)? {
                     Wishes { stop: true, .. } => return Ok(true),
-                    Wishes { save: true, .. } => self.save_sound(self.result()?)?,
+                    Wishes { save: true, .. } => self.save_unless_hopeless()?,
                     _ => {}
                 }
             }
             self.end_epoch()?;
         }
         Ok(false)
-    }
-
-    /// Saves, unless the last update broke the model: its loss was from before it.
-    fn save_sound(&mut self, published: Weights) -> Result<()> {
-        for (name, param) in self.model.params() {
-            check_finite(param.is_finite()?, self.at.step, format_args!("the parameter {name}"))?;
-        }
-        if self.run.cluster.rank() == 0 {
-            let quantity = "the perplexity after the update";
-            check_perplexity(self.task.sample_loss(self.model)?, self.at.step, quantity)?;
-            if self.average.count() > 0 {
-                check_perplexity(self.task.sample_loss(&self.current()?)?, self.at.step, quantity)?;
-            }
-        }
-        self.save(published)
     }
 
     /// The first rank's validation loss, so that all ranks decide alike.
@@ -148,7 +134,7 @@ impl<T: Task> Trainer<'_, '_, T> {
         if self.recipe.keep_best && validation.is_some() && recipe::is_best(&self.at.history) {
             self.best = self.current()?.weights();
         }
-        self.save_sound(self.result()?)
+        self.save_unless_hopeless()
     }
 
     fn finish(mut self, interrupted: bool) -> Result<Summary> {
@@ -162,8 +148,8 @@ impl<T: Task> Trainer<'_, '_, T> {
                 (loss, weights) = (now, self.current()?.weights());
             }
         }
-        if self.at.batch > 0 {
-            self.save_sound(weights.clone())?;
+        if self.at.batch > 0 || self.owes_save {
+            self.save_last(weights.clone())?;
         }
         self.model.load_weights(&weights)?;
         Ok(Summary {

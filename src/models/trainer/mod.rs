@@ -5,6 +5,7 @@ mod epochs;
 mod log;
 mod recipe;
 mod run;
+mod soundness;
 mod state;
 mod step;
 mod task;

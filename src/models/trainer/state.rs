@@ -21,6 +21,8 @@ pub(super) struct Trainer<'a, 'r, T: Task> {
     pub best: Weights,
     pub at: Position,
     pub last_save: Instant,
+    /// Whether the latest save was put off.
+    pub owes_save: bool,
 }
 
 impl<T: Task> Trainer<'_, '_, T> {
