@@ -39,20 +39,32 @@ fn random(shape: &[usize], rng: &mut Rng) -> Tensor {
     ArrayD::from_shape_simple_fn(shape, || rng.uniform(-1.0, 1.0)).into()
 }
 
-/// Prints how much longer each loop's backward pass takes with ten times the steps.
+/// Prints how much longer each loop's backward pass takes with ten times the steps. One short tape
+/// stays in the caches, so the long one is also compared with the mean of ten that are held at once.
 fn compare_loops() -> Result<()> {
+    const ROUNDS: usize = 15;
     for operation in loops::OPERATIONS {
-        let seconds = |steps| {
-            clock::median(|| {
-                let (tape, loss) = loops::record(operation, steps)?;
-                clock::once(|| tape.backward(&loss))
-            })
+        let seconds_each = |count: usize, steps| -> Result<f64> {
+            let tapes = (0..count).map(|_| loops::record(operation, steps));
+            let mut total = 0.0;
+            for (tape, loss) in tapes.collect::<Result<Vec<_>>>()? {
+                total += clock::once(|| tape.backward(&loss))?;
+            }
+            Ok(total / count as f64)
         };
-        let (short, long) = (seconds(2_000)?, seconds(20_000)?);
+        let mut rounds = [const { Vec::new() }; 3];
+        for _ in 0..ROUNDS {
+            let long = seconds_each(1, 20_000)?;
+            rounds[0].push(1e3 * long);
+            rounds[1].push(long / seconds_each(1, 2_000)?);
+            rounds[2].push(long / seconds_each(10, 2_000)?);
+        }
+        let [ms, to_one, to_ten] = rounds.map(|mut figures| {
+            figures.sort_by(f64::total_cmp);
+            figures[ROUNDS / 2]
+        });
         println!(
-            "{operation}: {:.1} ms, {:.1} times that of 2,000 steps",
-            1e3 * long,
-            long / short
+            "{operation}: {ms:.0} ms, {to_one:.1} times one short loop, {to_ten:.1} times one of ten"
         );
     }
     Ok(())

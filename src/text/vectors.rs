@@ -90,7 +90,7 @@ impl WordVectors {
         if undecodable > 0 {
             warn(format_args!(
                 "{name}: words that are not {}: {undecodable}; if the file has another encoding, \
-                 name it",
+                 name it: the program takes --vectors-encoding, or --encoding for the texts too",
                 encoding.name()
             ));
         }

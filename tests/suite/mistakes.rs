@@ -75,6 +75,10 @@ fn the_flags_that_errors_name_work() -> Outcome {
         assert_says(&folder, &format!("{train} --steps 1"), 1, flag);
         assert_says(&folder, &format!("{train} --steps 1 {flag}"), 0, then);
     }
+    fs::write(folder.path().join("utf8"), "fünf a\n")?;
+    let train = "lm train --preset tiny --train utf8 --vectors latin --steps 1";
+    assert_says(&folder, train, 0, "--vectors-encoding");
+    assert_says(&folder, &format!("{train} --vectors-encoding latin1"), 0, "cover 1 of");
     Ok(())
 }
 

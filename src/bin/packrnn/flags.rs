@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use packrnn::text::{CorpusBuilder, TextReader, Unit, Vocabulary, VocabularyConfig, WordVectors};
+use packrnn::text::{CorpusBuilder, TextReader, Unit, Vocabulary, VocabularyConfig};
 use packrnn::train::Cluster;
 use packrnn::{Device, Precision};
 use serde::de::{DeserializeOwned, Error as _, IntoDeserializer, value};
@@ -102,7 +102,7 @@ impl Machine {
 pub struct Input {
     /// The encoding of texts and word vectors that are not UTF-8 or UTF-16, such as latin1
     #[arg(long, value_name = "LABEL")]
-    encoding: Option<String>,
+    pub encoding: Option<String>,
     /// Read a text's zero bytes and bytes that are not in its encoding as U+FFFD, and count them
     #[arg(long)]
     replace_bad_bytes: bool,
@@ -119,15 +119,6 @@ impl Input {
         }?;
         let text = if self.replace_bad_bytes { text.replace_bad_bytes() } else { text };
         Ok(self.encoding.iter().try_fold(text, |text, label| text.encoding(label))?)
-    }
-
-    pub fn vectors(
-        &self,
-        path: Option<&Path>,
-        vocabulary: &Vocabulary,
-    ) -> Result<Option<WordVectors>> {
-        let label = self.encoding.as_deref().unwrap_or("utf-8");
-        Ok(path.map(|path| WordVectors::read_encoded(path, label, vocabulary)).transpose()?)
     }
 }
 

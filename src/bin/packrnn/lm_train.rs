@@ -186,7 +186,7 @@ impl Flags {
         let corpus = builder.finish()?;
         let vocabulary = corpus.vocabulary();
         let valid = valid.map(|valid| Corpus::read(valid, vocabulary)).transpose()?;
-        let vectors = self.input.vectors(self.vectors.as_deref(), vocabulary)?;
+        let vectors = job.read_vectors(self.vectors.as_deref(), &self.input, vocabulary)?;
 
         let (config, mut recipe) = self.settings(earlier.as_ref(), vectors.as_ref());
         job.apply(&mut recipe.optimization);

@@ -199,8 +199,10 @@ impl Flags {
         let (source, target) = (corpus.source().vocabulary(), corpus.target().vocabulary());
         let valid =
             valid.map(|valid| valid.read([source, target].map(CorpusBuilder::new))).transpose()?;
-        let source_vectors = self.input.vectors(self.source_vectors.as_deref(), source)?;
-        let target_vectors = self.input.vectors(self.target_vectors.as_deref(), target)?;
+        let source_vectors =
+            job.read_vectors(self.source_vectors.as_deref(), &self.input, source)?;
+        let target_vectors =
+            job.read_vectors(self.target_vectors.as_deref(), &self.input, target)?;
 
         let any_vectors = source_vectors.as_ref().or(target_vectors.as_ref());
         let (config, mut recipe) = self.settings(is_demo, earlier.as_ref(), any_vectors);

@@ -13,7 +13,7 @@ use packrnn::train::{Algorithm, Cluster};
 use packrnn::{Embedding, Module};
 use serde_json::Value;
 
-use crate::flags::named;
+use crate::flags::{Input, named};
 use crate::progress::{Progress, say};
 use crate::signals::Signals;
 
@@ -46,6 +46,9 @@ pub struct Training {
     /// Keep the embeddings that word vectors were given for as they are
     #[arg(long, requires = "any_vectors")]
     freeze_vectors: bool,
+    /// The encoding of the word vectors, if it is not that of the texts
+    #[arg(long, value_name = "LABEL", requires = "any_vectors")]
+    vectors_encoding: Option<String>,
     /// Print a summary as JSON, on the last line of standard output
     #[arg(long)]
     json: bool,
@@ -199,6 +202,17 @@ impl Job<'_> {
                 model.display()
             ));
         }
+    }
+
+    pub fn read_vectors(
+        &self,
+        path: Option<&Path>,
+        input: &Input,
+        vocabulary: &Vocabulary,
+    ) -> Result<Option<WordVectors>> {
+        let label = self.flags.vectors_encoding.as_ref().or(input.encoding.as_ref());
+        let label = label.map_or("utf-8", String::as_str);
+        Ok(path.map(|path| WordVectors::read_encoded(path, label, vocabulary)).transpose()?)
     }
 
     pub fn use_vectors(
