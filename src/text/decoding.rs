@@ -50,8 +50,9 @@ pub struct Decoding<'a> {
     /// Whether bad bytes become U+FFFD, and how many have.
     pub replaces: bool,
     pub replaced: usize,
-    /// For errors: whether a byte-order mark, or characters beyond ASCII, show the encoding to be right.
-    pub is_confirmed: bool,
+    /// For errors: whether a byte-order mark or other characters beyond ASCII have come. Latin-1 is
+    /// then poor advice.
+    pub has_more_than_ascii: bool,
     /// For errors: what the file is, if it starts like one that is not text.
     pub foreign: Option<String>,
     decoder: Option<Decoder>,
@@ -64,7 +65,7 @@ impl<'a> Decoding<'a> {
             named: None,
             replaces: false,
             replaced: 0,
-            is_confirmed: false,
+            has_more_than_ascii: false,
             foreign: None,
             decoder: None,
         }
@@ -79,7 +80,7 @@ impl<'a> Decoding<'a> {
         }
         let before = text.len();
         let decoded = self.decode_buffer(text);
-        self.is_confirmed = self.is_confirmed || !text[before..].is_ascii();
+        self.has_more_than_ascii = self.has_more_than_ascii || !text[before..].is_ascii();
         if let Some(zero) = text[before..].find('\0') {
             let rest = text.split_off(before + zero);
             if !self.replaces {
@@ -96,7 +97,7 @@ impl<'a> Decoding<'a> {
         let last = start.is_empty();
         let decoder = self.decoder.get_or_insert_with(|| {
             self.foreign = foreign::describe(start);
-            self.is_confirmed = Encoding::for_bom(start).is_some();
+            self.has_more_than_ascii = Encoding::for_bom(start).is_some();
             self.named.unwrap_or_else(|| guess(start)).new_decoder()
         });
         loop {

@@ -225,10 +225,14 @@ impl<'a> TextReader<'a> {
         }
         let replace = "replace bad bytes with `TextReader::replace_bad_bytes`";
         self.error(match encoding {
-            None => format!("has a zero byte; if the file is text, {replace}"),
-            Some(name) if self.source.is_confirmed || name != "UTF-8" => {
-                format!("is not {name}; if that is the file's encoding, {replace}")
-            }
+            None => format!(
+                "has a zero byte; if the file is UTF-16, say so with `TextReader::encoding`, and \
+                 otherwise {replace}"
+            ),
+            Some(name) if self.source.has_more_than_ascii || name != "UTF-8" => format!(
+                "is not {name}; if that is the file's encoding, {replace}, and otherwise name its \
+                 own with `TextReader::encoding`"
+            ),
             Some(name) => format!(
                 "is not {name}; if the file has another encoding, name it, as in \
                  `TextReader::encoding(\"latin1\")`, and otherwise {replace}"

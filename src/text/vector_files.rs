@@ -52,6 +52,14 @@ pub fn parse(mut bytes: Bytes, mut keep: impl FnMut(Entry)) -> io::Result<Doubtf
         count += 1;
         let entry = entry.filter(|entry| entry.vector.iter().all(|x| x.is_finite()));
         let entry = entry.ok_or_else(|| misfit(count))?;
+        // A binary word ends at its first space. If it went on, the next word takes in a line end.
+        if binary && count > 1 && entry.word.contains(&b'\n') {
+            return Err(broken(format!(
+                "entry {} has a space in its word, which the binary form cannot hold; save the \
+                 vectors as text",
+                count - 1
+            )));
+        }
         if ends_in_decimals(&entry.word) {
             if doubtful.count == 0 {
                 doubtful.first = count;
@@ -61,7 +69,7 @@ pub fn parse(mut bytes: Bytes, mut keep: impl FnMut(Entry)) -> io::Result<Doubtf
         keep(entry);
     }
     // Such words are rare, so many of them mean a wrong width. A header is given more trust.
-    let too_many = if header.is_some() { count } else { count.div_ceil(2) };
+    let too_many = if header.is_some() { count / 2 + 1 } else { count.div_ceil(2) };
     match header {
         Some((claimed, _)) if claimed != count || count == 0 => Err(broken(format!(
             "has {count} vectors, and its header says {claimed}; if it was cut on purpose, correct \
@@ -85,20 +93,19 @@ fn parse_header(line: &[u8]) -> Option<(u64, usize)> {
 /// end in fewer, the rest belong to the first word.
 fn usual_width(start: &[u8]) -> usize {
     let lines = start.split(|byte| b"\r\n".contains(byte));
-    let counts = Vec::from_iter(lines.filter(|line| !is_blank(line)).map(count_last_numbers));
+    let lines = Vec::from_iter(lines.filter(|line| !is_blank(line)));
     let mut lines_with = BTreeMap::<usize, usize>::new();
-    for &count in &counts {
+    for line in &lines {
+        // The first field is usually the word, even if it is a number.
+        let count = count_last_numbers(line).min(fields(line).count() - 1);
         *lines_with.entry(count).or_default() += 1;
     }
     let usual = lines_with.into_iter().max_by_key(|&(count, lines)| (lines, count));
-    usual.map_or(0, |(usual, _)| usual.min(counts[0]))
+    usual.map_or(0, |(usual, _)| usual.min(count_last_numbers(lines[0])))
 }
 
 fn count_last_numbers(line: &[u8]) -> usize {
-    let numbers = fields(line).rev().take_while(|field| parse_field::<f32>(field).is_some());
-    // The first field is the word even if it is a number, unless a blank word comes before it.
-    let most = fields(line).count() - usize::from(!line[0].is_ascii_whitespace());
-    numbers.count().min(most)
+    fields(line).rev().take_while(|field| parse_field::<f32>(field).is_some()).count()
 }
 
 /// Raw floats are all but sure to hold a control character, and not to spell a line of numbers.
@@ -119,7 +126,7 @@ fn text_entry(line: &[u8], width: usize) -> Option<Entry> {
         word = &rest[..space];
     }
     // In a file of characters' vectors, the space is a word.
-    let word = if is_blank(word) { word } else { word.trim_ascii() };
+    let word = if is_blank(word) { word } else { word.trim_ascii_end() };
     Some(Entry { word: word.into(), vector })
 }
 

@@ -180,6 +180,24 @@ fn a_model_that_is_replaced_on_purpose_opens_unless_it_is_not_finite() -> Outcom
 }
 
 #[test]
+fn resuming_warns_before_it_replaces_another_model() -> Outcome {
+    let (folder, other) = (tempdir()?, tempdir()?);
+    let warns = |steps| -> Outcome<bool> {
+        let mut notes = String::new();
+        let run = Run::open(&folder, Start::Resume)?;
+        train_translator(steps, run.observe(|event| notes += &format!("{event:?}")))?;
+        Ok(notes.contains("is not this run's"))
+    };
+    for steps in 1..12 {
+        assert!(!warns(steps)?);
+    }
+    train_translator(1, Run::open(&other, Start::New)?)?;
+    fs::copy(other.path().join("model.safetensors"), folder.path().join("model.safetensors"))?;
+    assert!(warns(12)?);
+    Ok(())
+}
+
+#[test]
 fn a_users_checkpoint_neither_takes_nor_gives_bad_weights() -> Outcome {
     let (folder, mut optimizer) = (tempdir()?, Optimizer::sgd(0.1));
     let checkpoints = Checkpoints::open(&folder)?;

@@ -111,7 +111,7 @@ fn advice_on_bad_bytes_is_only_that_which_works() -> Outcome {
     ] {
         let message = lines(bytes).unwrap_err().to_string();
         assert!(message.contains("line 2") && message.contains("replace_bad_bytes"), "{message}");
-        assert!(!message.contains("latin1"), "{message}");
+        assert!(message.contains("::encoding") && !message.contains("latin1"), "{message}");
         for source in [Box::new(bytes) as Box<dyn Read + Send>, Box::new(Trickle(bytes))] {
             assert_eq!(
                 TextReader::new(source, "text")?.replace_bad_bytes().last().unwrap()?,

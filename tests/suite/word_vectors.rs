@@ -62,7 +62,8 @@ fn rows(vectors: &WordVectors) -> [&[f32]; 3] {
 
 #[test]
 fn an_exact_word_beats_its_look_alike() -> Outcome {
-    let file = "dog\u{a0} 1 1\ncafe\u{301} 2 2\n\u{feff}cat 3 3\ndog 4 4\ncafé 5 5\ndog 6 6\n";
+    let file =
+        " dog 0 0\ndog\u{a0} 1 1\ncafe\u{301} 2 2\n\u{feff}cat 3 3\ndog 4 4\ncafé 5 5\ndog 6 6\n";
     assert_eq!(rows(&read_vectors(file.as_bytes())?), [[5.0; 2], [4.0; 2], [3.0; 2]]);
     Ok(())
 }
@@ -81,7 +82,11 @@ fn a_word_may_hold_spaces_or_numbers_or_be_blank() -> Outcome {
     let characters = Vocabulary::new(Unit::Characters, [" "])?;
     let vectors = WordVectors::from_reader(&b"a 1 2\n  3 4\n"[..], "vectors", &characters)?;
     assert_eq!(vectors.get(2), Some(&[3.0, 4.0][..]));
-    assert_refused(read_vectors(b"2 1\ndog 0.5 1.5\ncat 2.5 3.5\n"), &["entry 1", "1 finite"]);
+    assert_eq!(rows(&read_vectors(b" 2 0.5 1.5\n dog 2.5 3.5\n")?)[1], [2.5, 3.5]);
+    let too_wide = b"3 1\ndog 0.5 1.5\ncat 2.5 3.5\nweb 1 4.5\n";
+    assert_refused(read_vectors(too_wide), &["entry 1", "1 finite"]);
+    let binary = b"2 2\nnew york \0\0\x80?\0\0\x80?\ndog \0\0\x80?\0\0\x80?\n";
+    assert_refused(read_vectors(binary), &["entry 1", "space", "as text"]);
     Ok(())
 }
 

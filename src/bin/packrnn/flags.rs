@@ -34,6 +34,7 @@ pub fn in_terms_of_flags(mut message: String) -> String {
         ("`TextReader::columns(1, 2)`", "--columns 1,2"),
         ("`load`", "--init-from"),
         ("`TextReader::encoding(\"latin1\")`", "--encoding latin1"),
+        ("`TextReader::encoding`", "--encoding"),
     ];
     for (item, flag) in flags {
         message = message.replace(item, flag);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use packrnn::models::{LanguageModel, Likelihood, Sampling, ScoredToken};
+use packrnn::models::{LanguageModel, Sampling, ScoredToken};
 use packrnn::text::Vocabulary;
 use packrnn::{Device, Module, Rng};
 use serde_json::json;
@@ -61,7 +61,9 @@ impl Eval {
             }
             anyhow::Ok(())
         })?;
-        let (perplexity, tokens) = (finite_perplexity(total)?, total.tokens);
+        let (perplexity, tokens) = (total.perplexity(), total.tokens);
+        // Infinity can be right, for a text with a token that the model bans.
+        ensure!(!perplexity.is_nan(), "the model gives NaN, as if its training had diverged");
         if self.json || self.per_line || self.per_token {
             writeln!(
                 out,
@@ -76,15 +78,6 @@ impl Eval {
         }
         Ok(out.flush()?)
     }
-}
-
-pub fn finite_perplexity(total: Likelihood) -> Result<f64> {
-    let perplexity = total.perplexity();
-    ensure!(
-        perplexity.is_finite(),
-        "the perplexity is {perplexity}, as from a model whose training has diverged"
-    );
-    Ok(perplexity)
 }
 
 #[derive(Args)]

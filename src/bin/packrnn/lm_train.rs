@@ -4,7 +4,7 @@ use std::io::{Cursor, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 use packrnn::models::{Context, LanguageModel, LmConfig, LmPreset, LmRecipe, Sampling};
 use packrnn::text::{Corpus, TextReader, WordVectors};
@@ -12,7 +12,6 @@ use packrnn::train::Cluster;
 use packrnn::{Cell, Device, Module, Rng};
 
 use crate::flags::{Input, Tokens, named};
-use crate::lm::finite_perplexity;
 use crate::progress::say;
 use crate::training::Training;
 
@@ -203,10 +202,14 @@ impl Flags {
         let finished = job.leads() && !summary.interrupted;
         let test = test
             .filter(|_| finished)
-            .map(|test| finite_perplexity(model.evaluate(test)?))
+            .map(|test| model.evaluate(test).map(|total| total.perplexity()))
             .transpose()
             .context("the model is saved, but --test failed")?;
         if let Some(perplexity) = test {
+            ensure!(
+                perplexity.is_finite(),
+                "the model is saved, but its test perplexity is {perplexity}"
+            );
             say(format_args!("Test perplexity {perplexity:.2}"));
         }
         if finished && self.train.is_none() {

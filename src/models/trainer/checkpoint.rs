@@ -98,15 +98,25 @@ impl<T: Task> Trainer<'_, '_, T> {
         self.average = WeightAverage::resume(tensors.average, state.averaged_steps);
         (self.best, self.at) = (tensors.best, state.position);
         self.run.note(format!("Resuming after step {}.", self.at.step));
-        self.mend_model()
+        self.check_model()
     }
 
-    /// Writes the folder's model again if it is damaged, since the checkpoint has all that it held.
-    fn mend_model(&mut self) -> Result<()> {
+    /// Resuming does not need the folder's model, and will replace it. One that is damaged is written
+    /// again at once, and one that is not this run's gets a warning.
+    fn check_model(&mut self) -> Result<()> {
         let Some(folder) = &self.run.folder else { return Ok(()) };
-        if let Err(error @ Error::Format { .. }) = read_weights(folder.path()) {
-            folder.commit(&[(MODEL, Content::Weights(self.result()?))])?;
-            self.run.note(format!("{error}. It is written again from the checkpoint."));
+        match read_weights(folder.path()) {
+            Err(error @ Error::Format { .. }) => {
+                folder.commit(&[(MODEL, Content::Weights(self.result()?))])?;
+                self.run.note(format!("{error}. It is written again from the checkpoint."));
+            }
+            Ok(found) if found != self.best && found != self.current()?.weights() => {
+                self.run.note(format!(
+                    "Warning: {MODEL} is not this run's, which goes on from {TRAINING_TENSORS} and \
+                     replaces it at the next save. To train its weights, start a new run from them."
+                ));
+            }
+            _ => {}
         }
         Ok(())
     }
