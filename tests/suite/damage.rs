@@ -168,7 +168,7 @@ fn a_model_that_is_replaced_on_purpose_opens_unless_it_is_not_finite() -> Outcom
         for metadata in [None, header.metadata().clone()] {
             let tensors = safetensors::SafeTensors::deserialize(&changed)?.tensors();
             fs::write(&path, safetensors::serialize(tensors, metadata)?)?;
-            let (name, last) = Weights::read(&path)?.into_iter().last().unwrap();
+            let (name, last) = Weights::read(&path)?.into_iter().next_back().unwrap();
             assert_eq!(values(&last).last().unwrap().to_bits(), value.to_bits());
             match cause {
                 Some(cause) => assert_refused(Translator::load(&folder), &[&name, cause]),
