@@ -6,11 +6,16 @@ use serde::{Deserialize, Serialize};
 
 use super::flow::Flow;
 use super::{Operand, Tape, Var};
+use crate::device::HOST;
 use crate::error::{check_positive, check_shape, ensure};
 use crate::indices::Segments;
 use crate::ops::{self, ChosenRows};
 use crate::packed::{Arrangement, Plain, Ragged, RowMap};
 use crate::{CattedSequence, Error, Groups, Linear, Offsets, Result, Rng, Tensor};
+
+/// A GPU passes over fewer rows than this in less time than it takes to pick some of them out, which
+/// needs more uploads and launches. It is an estimate.
+const LONG_FOR_A_GPU: usize = 4096;
 
 /// How a query `q` is compared with a row `m` of the memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -256,7 +261,8 @@ fn scatter(
 ) -> Result<()> {
     flow.add_in_place(table.source, table.tensor.location(), table.shape(), |sum| {
         let vectors = ChosenRows { matrix: vectors, rows: &seen.queries.rows };
-        if !seen.rows.picks_few() {
+        let is_short_for_a_gpu = sum.location() != HOST && table.shape()[0] < LONG_FOR_A_GPU;
+        if is_short_for_a_gpu || !seen.rows.picks_few() {
             return ops::add_weighted_rows(sum, seen.rows.users()?.segments(), weights, vectors);
         }
         let (rows, users) = seen.rows.picked()?;
