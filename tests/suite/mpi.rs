@@ -109,16 +109,18 @@ fn an_error_or_a_death_on_one_rank_ends_the_job() -> Outcome {
     )?;
     signal("KILL", ranks.lines().last().unwrap().parse()?);
     assert!(String::from_utf8(job.wait_with_output()?.stderr)?.contains("signal 9"));
-    // Only the first rank sees that the folder is taken.
-    let output = mpirun(&folder, 2, &train).output()?;
-    assert!(
-        output.status.code() == Some(1) && String::from_utf8(output.stderr)?.contains("--resume")
-    );
-    // A launcher that would wait for the other ranks is no reason to hang.
+    // Only the first rank sees that the folder is taken. A launcher that would wait for the other
+    // ranks is no reason to hang.
     let mut patient = mpirun(&folder, 2, &train);
     patient.env("OMPI_MCA_orte_abort_on_non_zero_status", "0");
-    let output = patient.env("OMPI_MCA_orte_allowed_exit_without_sync", "1").output()?;
-    let said = String::from_utf8(output.stderr)?;
-    assert!(said.contains("--resume") && said.contains("MPI_ABORT"), "{said}");
+    patient.env("OMPI_MCA_orte_allowed_exit_without_sync", "1");
+    for mut job in [mpirun(&folder, 2, &train), patient] {
+        let output = job.output()?;
+        let said = String::from_utf8(output.stderr)?;
+        // A job that hangs meets the launcher's time limit, and exits with 110. Open MPI's notice of
+        // `MPI_Abort` is no use as proof: version 4 sometimes loses it on a busy machine.
+        assert_eq!(output.status.code(), Some(1), "{said}");
+        assert!(said.contains("--resume"), "{said}");
+    }
     run_on(&folder, 2, &format!("{train} --resume --steps {}", saved_step(&out) + 20))
 }
