@@ -27,6 +27,7 @@ mod vocabulary;
 pub use batching::Batching;
 pub use bleu::Bleu;
 pub use corpus::{Corpus, CorpusBuilder, ParallelCorpus};
+pub(crate) use limits::MAX_VOCABULARY;
 pub use reader::TextReader;
 pub use vectors::WordVectors;
 pub use vocabulary::{Unit, Vocabulary, VocabularyConfig};

@@ -4,10 +4,11 @@ use std::time::Instant;
 
 use super::Task;
 use super::state::{Trainer, check_finite, check_perplexity};
+use crate::text::MAX_VOCABULARY;
 use crate::{Module, Result, Weights};
 
 /// A perplexity above the size of the largest vocabulary is worse than guessing, in any model.
-const HOPELESS: f64 = (1 << 26) as f64;
+const HOPELESS: f64 = MAX_VOCABULARY as f64;
 
 impl<T: Task> Trainer<'_, '_, T> {
     /// A save on the way. It waits while the model is hopeless, since that often ends in NaN.
