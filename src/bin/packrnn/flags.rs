@@ -9,7 +9,7 @@ use packrnn::train::Cluster;
 use packrnn::{Device, Precision};
 use serde::de::{DeserializeOwned, Error as _, IntoDeserializer, value};
 
-use crate::progress::say;
+use super::progress::say;
 
 const MAX_THREADS: usize = 1024;
 /// With more threads than this on a core, they spend their time waiting for each other.

@@ -10,7 +10,7 @@ use packrnn::text::Vocabulary;
 use packrnn::{Device, Module, Rng};
 use serde_json::json;
 
-use crate::flags::Input;
+use super::flags::Input;
 
 #[derive(Args)]
 pub struct Eval {

@@ -2,7 +2,6 @@
 
 use std::io::{Cursor, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
@@ -11,9 +10,9 @@ use packrnn::text::{Corpus, TextReader, WordVectors};
 use packrnn::train::Cluster;
 use packrnn::{Cell, Device, Module, Rng};
 
-use crate::flags::{Input, Tokens, named};
-use crate::progress::say;
-use crate::training::Training;
+use super::flags::{Input, Tokens, named};
+use super::progress::say;
+use super::training::Training;
 
 #[derive(Args)]
 pub struct Flags {
@@ -158,7 +157,7 @@ impl Flags {
         let Some(train) = &self.train else {
             let stories = |count, seed| {
                 TextReader::new(
-                    Cursor::new(crate::demo::stories(count, &mut Rng::new(seed))),
+                    Cursor::new(super::demo::stories(count, &mut Rng::new(seed))),
                     "the built-in text",
                 )
             };
@@ -170,7 +169,7 @@ impl Flags {
         ))
     }
 
-    pub fn run(&self, cluster: &Cluster, device: &Device) -> Result<ExitCode> {
+    pub fn run(&self, cluster: &Cluster, device: &Device) -> Result<u8> {
         // Whatever can be refused quickly comes before the folder is made and the text is read.
         let earlier = self.training.init_from.as_ref().map(LanguageModel::load).transpose()?;
         let (train, valid) = self.texts()?;

@@ -1,4 +1,6 @@
 //! The `packrnn` program: flags, progress and pictures around the library's two models.
+//!
+//! The Python package compiles these files too, as a module, so they name each other through `super`.
 
 #[macro_use]
 mod flags;
@@ -13,6 +15,7 @@ mod progress;
 mod signals;
 mod training;
 
+use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
@@ -25,7 +28,7 @@ use flags::Machine;
 
 /// Trains and runs recurrent language models and translators.
 #[derive(Parser)]
-#[command(version)]
+#[command(name = "packrnn", version)]
 struct Program {
     #[command(subcommand)]
     command: Command,
@@ -65,12 +68,13 @@ enum Nmt {
     Score(nmt::Score),
 }
 
-fn run(Program { command, machine }: Program) -> Result<ExitCode> {
+/// Returns the exit code.
+fn run(Program { command, machine }: Program) -> Result<u8> {
     packrnn::instruction_set()?;
     let trains = matches!(command, Command::Lm(Lm::Train(_)) | Command::Nmt(Nmt::Train(_)));
     let cluster = if trains && !machine.no_mpi { Cluster::join()? } else { Cluster::single() };
     let device = || machine.start(&cluster);
-    let done = |()| ExitCode::SUCCESS;
+    let done = |()| 0;
     let outcome = match command {
         Command::Lm(Lm::Train(flags)) => flags.run(&cluster, &device()?),
         Command::Lm(Lm::Eval(flags)) => flags.run(&device()?).map(done),
@@ -85,7 +89,7 @@ fn run(Program { command, machine }: Program) -> Result<ExitCode> {
     let code = match outcome {
         Ok(code) => code,
         // The work is done as far as anyone reads it, as with `| head`.
-        Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) if is_broken_pipe(&error) => 0,
         Err(error) if trains && is_out_of_memory(&error) => bail!(
             "{error:#}; try a smaller --hidden-size, --embedding-size, --vocabulary-size or \
              --batch-size"
@@ -104,9 +108,14 @@ fn is_out_of_memory(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(packrnn::Error::Memory { .. }))
 }
 
-fn main() -> ExitCode {
-    run(Program::parse()).unwrap_or_else(|error| {
+/// The whole program. The first argument is its name, and the result is its exit code.
+pub fn run_with(arguments: Vec<OsString>) -> u8 {
+    run(Program::parse_from(arguments)).unwrap_or_else(|error| {
         progress::say(format_args!("error: {}", flags::in_terms_of_flags(format!("{error:#}"))));
-        ExitCode::FAILURE
+        1
     })
+}
+
+fn main() -> ExitCode {
+    run_with(std::env::args_os().collect()).into()
 }

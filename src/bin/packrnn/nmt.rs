@@ -10,8 +10,8 @@ use packrnn::text::TextReader;
 use packrnn::{Device, Module};
 use serde_json::json;
 
-use crate::flags::{Columns, Input};
-use crate::progress::say;
+use super::flags::{Columns, Input};
+use super::progress::say;
 
 /// The most lines that are answered together.
 const BATCH: usize = 512;
@@ -89,7 +89,7 @@ impl Translate {
                         ));
                     }
                     if let Some(path) = picture.take_if(|_| !found[0].source.is_empty()) {
-                        crate::plots::attention(path, &found[0])?;
+                        super::plots::attention(path, &found[0])?;
                     }
                     let scored = found.iter().map(to_json);
                     match self.n_best {

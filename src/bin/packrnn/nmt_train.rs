@@ -2,7 +2,6 @@
 
 use std::io::{Cursor, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{ArgGroup, Args};
@@ -12,8 +11,8 @@ use packrnn::text::{Batching, CorpusBuilder, ParallelCorpus, TextReader, WordVec
 use packrnn::train::Cluster;
 use packrnn::{Cell, Device, Module, Rng};
 
-use crate::flags::{Columns, Input, Tokens, named};
-use crate::training::Training;
+use super::flags::{Columns, Input, Tokens, named};
+use super::training::Training;
 
 /// The batches within which pairs are sorted by length.
 const POOL: usize = 100;
@@ -168,7 +167,7 @@ impl Flags {
         })
     }
 
-    pub fn run(&self, cluster: &Cluster, device: &Device) -> Result<ExitCode> {
+    pub fn run(&self, cluster: &Cluster, device: &Device) -> Result<u8> {
         let earlier = self.training.init_from.as_ref().map(Translator::load).transpose()?;
         let (train, valid, held_out) = match self.open(&self.source, &self.target, &self.pairs)? {
             Some(train) => (
@@ -177,7 +176,7 @@ impl Flags {
                 Vec::new(),
             ),
             None => {
-                let mut lines = crate::demo::numbers(10_206, &mut Rng::new(1));
+                let mut lines = super::demo::numbers(10_206, &mut Rng::new(1));
                 let (held_out, valid) = (lines.split_off(10_200), lines.split_off(10_000));
                 let text = |lines: Vec<String>| {
                     TextReader::new(Cursor::new(lines.concat()), "the built-in text")

@@ -96,7 +96,7 @@ impl<'a> Progress<'a> {
 
     /// A picture that cannot be drawn is no reason to lose a run.
     fn draw(&self) {
-        if let Err(error) = crate::plots::loss_curve(self.folder) {
+        if let Err(error) = super::plots::loss_curve(self.folder) {
             self.line(format!("The loss curve was not drawn: {error:#}"));
         }
     }

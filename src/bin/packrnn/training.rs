@@ -2,7 +2,6 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -13,9 +12,9 @@ use packrnn::train::{Algorithm, Cluster};
 use packrnn::{Embedding, Module};
 use serde_json::Value;
 
-use crate::flags::{Input, named};
-use crate::progress::{Progress, say};
-use crate::signals::Signals;
+use super::flags::{Input, named};
+use super::progress::{Progress, say};
+use super::signals::Signals;
 
 /// What a shell reports for a program that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
@@ -260,7 +259,7 @@ impl Job<'_> {
     }
 
     /// Prints the summary, with `more` fields.
-    pub fn report(&self, summary: &Summary, more: &[(&str, Value)]) -> Result<ExitCode> {
+    pub fn report(&self, summary: &Summary, more: &[(&str, Value)]) -> Result<u8> {
         if self.leads() {
             let steps = summary.steps;
             let speed = summary.tokens_per_second;
@@ -279,6 +278,6 @@ impl Job<'_> {
                 }
             }
         }
-        Ok(if summary.interrupted { INTERRUPTED.into() } else { ExitCode::SUCCESS })
+        Ok(if summary.interrupted { INTERRUPTED } else { 0 })
     }
 }
