@@ -27,6 +27,13 @@ pub fn release_buffers() {
     cuda::release_buffers();
 }
 
+pub type OpenRegion<'a> = cpu::threads::OpenRegion<'a>;
+
+/// Runs `work` with at most `count` threads for its kernels: those that `open` lends, or else rayon's.
+pub(crate) fn on_threads(count: usize, open: Option<OpenRegion>, work: &mut (dyn FnMut() + Send)) {
+    cpu::threads::in_region(count, open, work);
+}
+
 /// The backend that runs a recurrent network.
 #[derive(Clone, Copy)]
 pub(crate) enum Backend {

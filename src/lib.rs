@@ -1,6 +1,8 @@
 #![doc = include_str!("../README.md")]
 
 pub mod autograd;
+#[doc(hidden)]
+pub mod binding;
 pub mod embedding;
 pub mod models;
 pub mod nn;

@@ -1,5 +1,6 @@
 //! Where a tensor's elements are.
 
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::OnceLock;
 
 use crate::cpu::memory::Buffer;
@@ -7,33 +8,52 @@ use crate::cuda::{Array, Gpu};
 use crate::device::{HOST, Location};
 use crate::{Error, Result};
 
+/// Floats that another library owns, such as those of a PyTorch tensor.
+pub trait Lent: Send + Sync + UnwindSafe + RefUnwindSafe {
+    /// The same floats at every call.
+    fn values(&self) -> &[f32];
+}
+
 /// Elements that belong on the host, or on a GPU. Those of a GPU can lie on either side or on both, and
 /// are copied to a side when it first needs them.
 pub struct Storage {
     pub location: Location,
     on_host: OnceLock<Buffer>,
     on_gpu: OnceLock<Array>,
+    /// It takes the place of `on_host`, and is never written to.
+    lent: Option<Box<dyn Lent>>,
 }
 
 impl Storage {
     #[inline]
     pub fn of_buffer(values: Buffer, location: Location) -> Self {
-        Self { location, on_host: values.into(), on_gpu: OnceLock::new() }
+        Self { location, on_host: values.into(), on_gpu: OnceLock::new(), lent: None }
     }
 
     pub fn of_array(array: Array) -> Self {
-        Self { location: Some(array.gpu()), on_host: OnceLock::new(), on_gpu: array.into() }
+        Self { location: Some(array.gpu()), on_gpu: array.into(), ..Self::absent() }
+    }
+
+    pub fn of_lent(values: Box<dyn Lent>) -> Self {
+        Self { lent: Some(values), ..Self::absent() }
+    }
+
+    pub fn is_lent(&self) -> bool {
+        self.lent.is_some()
     }
 
     /// Elements that there is no memory for. Reading them is an error.
     pub fn absent() -> Self {
-        Self { location: HOST, on_host: OnceLock::new(), on_gpu: OnceLock::new() }
+        Self { location: HOST, on_host: OnceLock::new(), on_gpu: OnceLock::new(), lent: None }
     }
 
     /// The elements, if reading them needs no download.
     #[inline]
     pub fn known_values(&self) -> Option<&[f32]> {
-        self.on_host.get().map(|values| &**values)
+        match self.on_host.get() {
+            Some(values) => Some(values),
+            None => self.lent.as_deref().map(Lent::values),
+        }
     }
 
     /// `shape` is the tensor's, here and below.

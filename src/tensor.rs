@@ -12,7 +12,7 @@ use crate::cpu::threads::Threads;
 use crate::cuda::{self, Element, Gpu};
 use crate::device::{HOST, Location};
 use crate::error::{check_size, ensure, room_for};
-use crate::storage::Storage;
+use crate::storage::{Lent, Storage};
 use crate::{Device, Error, Result};
 
 /// An immutable, row-major array of f32. A clone shares the data.
@@ -154,6 +154,12 @@ impl Tensor {
         Self::stored(Storage::of_buffer(values, HOST), shape)
     }
 
+    /// A tensor with one axis.
+    pub(crate) fn lent(values: Box<dyn Lent>) -> Self {
+        let len = values.values().len();
+        Self::stored(Storage::of_lent(values), &[len])
+    }
+
     pub(crate) fn on_gpu(array: cuda::Array, shape: &[usize]) -> Self {
         assert_eq!((array.len(), array.element()), (shape.iter().product(), Element::F32));
         Self::stored(Storage::of_array(array), shape)
@@ -198,12 +204,12 @@ impl Tensor {
         self.shape.size()
     }
 
-    /// Whether no other tensor has these elements, so that they can be changed in place.
+    /// Whether nothing else has these elements, so that they can be changed in place.
     pub(crate) fn is_unique(&self) -> bool {
-        Arc::strong_count(&self.storage) == 1
+        Arc::strong_count(&self.storage) == 1 && !self.storage.is_lent()
     }
 
-    /// The elements on the host, to change. They are copied first if another tensor has them too.
+    /// The elements on the host, to change. They are copied first if anything else has them too.
     pub(crate) fn values_mut(&mut self) -> Result<&mut [f32]> {
         if !self.is_unique() {
             let values = self.copy_on_host()?;

@@ -23,6 +23,11 @@ pub fn filled(location: Location, shape: &[usize], value: f32) -> Result<Tensor>
     Ok(y)
 }
 
+/// Whether one is an exact copy of the other. A GPU's elements are downloaded.
+pub fn same_bits(a: &Tensor, b: &Tensor) -> Result<bool> {
+    Ok(a.shape() == b.shape() && cpu::same_bits(Threads::all(), a.values()?, b.values()?))
+}
+
 /// The columns that `range` of `axis` takes, in a matrix whose columns are the axes from `axis` on.
 fn columns(shape: &[usize], axis: usize, range: &Range<usize>) -> Range<usize> {
     let (_, inner) = fold(shape, axis + 1);

@@ -30,7 +30,7 @@ mod weight;
 pub use attention::{ChosenRows, add_weighted_rows, row_dots};
 pub use broadcast::{broadcast_shape, expand, sum_to};
 pub use collective::{GpuGroup, Offer};
-pub use copy::{add_to_slice, concatenate, filled, slice, slices, swap_axes};
+pub use copy::{add_to_slice, concatenate, filled, same_bits, slice, slices, swap_axes};
 pub use cross_entropy::{cross_entropy, cross_entropy_backward, linear_cross_entropy};
 pub use dropout::{dropout, dropout_by_row, dropped_marks};
 pub use elementwise::{binary, unary};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Param, Weights};
-use crate::ops::Weight;
+use crate::ops::{Weight, same_bits};
 use crate::{Device, Error, Result, Tensor};
 
 /// Anything that has parameters. Optimisers, saving and freezing all go through this one walk.
@@ -71,7 +71,7 @@ fn match_by_name(params: &[(String, &Param)], weights: &Weights) -> Result<BTree
         let (first_name, first) = *found.entry(param.id()).or_insert((name, tensor));
         if tensor.shape() != param.shape() {
             misshapen.push(format!("{name} is {:?}, not {:?}", tensor.shape(), param.shape()));
-        } else if first_name != name && !same_bits(first.values()?, tensor.values()?) {
+        } else if first_name != name && !same_bits(first, tensor)? {
             misshapen.push(format!("{name} is tied to {first_name}, but differs from it"));
         }
     }
@@ -88,10 +88,6 @@ fn match_by_name(params: &[(String, &Param)], weights: &Weights) -> Result<BTree
         return Err(Error::Weights { missing, unexpected, misshapen, has_no_tensors });
     }
     Ok(found.into_iter().map(|(id, (_, tensor))| (id, tensor.clone())).collect())
-}
-
-fn same_bits(a: &[f32], b: &[f32]) -> bool {
-    a.iter().map(|x| x.to_bits()).eq(b.iter().map(|x| x.to_bits()))
 }
 
 /// Every parameter once, under its first name.

@@ -218,7 +218,7 @@ impl RnnConfig {
         }
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         let layers = self.num_layers;
         let sizes = &self.hidden_sizes;
         let (cell, declared) = (self.cell, self.cell.declaration());

@@ -72,17 +72,26 @@ impl RnnRecord {
         d_state: Option<&State>,
         gradients: &mut Gradients,
     ) -> Result<RnnGradients> {
-        let batch = self.packing.lengths().len();
-        if let Some(d_state) = d_state {
-            self.config.check_state("rnn: d_state", d_state, batch)?;
-        }
-        let d_state = State::optional(d_state);
         let (input, initial_state) =
-            self.backward_some(d_output.cloned(), &d_state, true, gradients)?;
+            self.backward_checked(d_output.cloned(), d_state, true, gradients)?;
         Ok(RnnGradients { input: input.expect("it was wanted"), initial_state })
     }
 
-    /// As [`Self::backward`], where any part of the state's gradient may be missing.
+    /// As [`Self::backward`], but the input's gradient may be left out unless `wants_input`.
+    pub(crate) fn backward_checked(
+        self,
+        d_output: Option<Tensor>,
+        d_state: Option<&State>,
+        wants_input: bool,
+        gradients: &mut Gradients,
+    ) -> Result<(Option<Tensor>, State)> {
+        if let Some(d_state) = d_state {
+            self.config.check_state("rnn: d_state", d_state, self.packing.lengths().len())?;
+        }
+        self.backward_some(d_output, &State::optional(d_state), wants_input, gradients)
+    }
+
+    /// As [`Self::backward_checked`], where any part of the state's gradient may be missing.
     pub(crate) fn backward_some(
         self,
         mut d: Option<Tensor>,

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 
 use super::claims;
 use super::rayon_workers::RayonWorkers;
+use super::region::RegionWorkers;
 use super::team::Workers;
 use crate::cpu::memory::MatMut;
 use crate::parts::part;
@@ -23,9 +24,12 @@ impl Threads {
     /// The calling thread alone.
     pub const ONE: Self = Self { count: 1, workers: &RayonWorkers };
 
-    /// All the threads of the rayon pool that the call is made in.
+    /// All the threads of the region, or else of the rayon pool, that the call is made in.
     pub fn all() -> Self {
-        Self { count: RayonWorkers::count(), workers: &RayonWorkers }
+        match RegionWorkers::count() {
+            Some(count) => Self { count, workers: &RegionWorkers },
+            None => Self { count: RayonWorkers::count(), workers: &RayonWorkers },
+        }
     }
 
     pub fn count(self) -> usize {

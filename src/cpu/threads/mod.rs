@@ -9,6 +9,7 @@
 mod budget;
 mod claims;
 mod rayon_workers;
+mod region;
 mod sync;
 mod team;
 
@@ -16,3 +17,4 @@ mod team;
 mod fork;
 
 pub use budget::{CHUNK, Threads};
+pub use region::{OpenRegion, in_region};

@@ -1,0 +1,184 @@
+//! Workers that a host program lends for one call, such as the OpenMP threads of PyTorch.
+//!
+//! Idle OpenMP threads spin for milliseconds, so a second pool would fight them for the cores. They
+//! can be had only in a *region*, in which each of them runs one function. Regions do not nest, as
+//! teams do. So a call opens one region, and its members take the offers of all the call's teams.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::rayon_workers::RayonWorkers;
+use super::sync::{Arc, AtomicUsize, Condvar, Mutex, wait_awake};
+use super::team::{self, Workers};
+
+/// Calls a function on this thread and on up to `count - 1` others, and returns when all calls have.
+pub type OpenRegion<'a> = &'a dyn Fn(usize, &(dyn Fn() + Sync));
+
+type Job = Box<dyn FnOnce() + Send>;
+
+const NEVER_POISONED: &str = "nothing panics under this lock";
+
+thread_local!(static CURRENT: RefCell<Option<Arc<Region>>> = const { RefCell::new(None) });
+
+struct Region {
+    count: usize,
+    /// `None` tells one member to leave.
+    jobs: Mutex<VecDeque<Option<Job>>>,
+    /// How many of `jobs` no member has claimed. It can be polled without the lock.
+    unclaimed: AtomicUsize,
+    job_added: Condvar,
+}
+
+/// Runs `work` on this thread, and its kernels on at most `count` threads. The others come from
+/// `open`, or without it from rayon. At a count of 1 neither is touched.
+pub fn in_region(count: usize, open: Option<OpenRegion>, work: &mut (dyn FnMut() + Send)) {
+    let region = Arc::new(Region {
+        count: count.max(1),
+        jobs: Mutex::default(),
+        unclaimed: AtomicUsize::new(0),
+        job_added: Condvar::new(),
+    });
+    let caller = std::thread::current().id();
+    let (work, panic) = (Mutex::new(work), Mutex::new(None));
+    let member = || {
+        let outer = CURRENT.replace(Some(region.clone()));
+        if std::thread::current().id() == caller {
+            // A panic must not unwind through the host's code, or leave the other members waiting.
+            let mut work = work.lock().expect(NEVER_POISONED);
+            *panic.lock().expect(NEVER_POISONED) =
+                catch_unwind(AssertUnwindSafe(&mut **work)).err();
+            for _ in 1..region.count {
+                region.add(None);
+            }
+        } else {
+            // A team catches the panics of its own jobs.
+            while let Some(job) = region.next_job() {
+                job();
+            }
+        }
+        CURRENT.set(outer);
+    };
+    match open {
+        _ if region.count == 1 => member(),
+        Some(open) => open(region.count, &member),
+        None => team::run(&RayonWorkers, region.count.min(RayonWorkers::count()), &|_| member()),
+    }
+    if let Some(panic) = panic.into_inner().expect(NEVER_POISONED) {
+        resume_unwind(panic);
+    }
+}
+
+impl Region {
+    fn add(&self, job: Option<Job>) {
+        let mut jobs = self.jobs.lock().expect(NEVER_POISONED);
+        jobs.push_back(job);
+        self.unclaimed.fetch_add(1, Relaxed);
+        drop(jobs);
+        self.job_added.notify_one();
+    }
+
+    fn next_job(&self) -> Option<Job> {
+        let claim = || self.unclaimed.fetch_update(Relaxed, Relaxed, |n| n.checked_sub(1)).is_ok();
+        let has_claimed = wait_awake(claim);
+        let mut jobs = self.jobs.lock().expect(NEVER_POISONED);
+        if !has_claimed {
+            jobs = self.job_added.wait_while(jobs, |_| !claim()).expect(NEVER_POISONED);
+        }
+        jobs.pop_front().expect("each claim has a job")
+    }
+}
+
+/// The other members of the region that this thread is in.
+pub struct RegionWorkers;
+
+impl RegionWorkers {
+    /// How many threads the region has, if this thread is in one.
+    pub fn count() -> Option<usize> {
+        CURRENT.try_with(|current| Some(current.borrow().as_ref()?.count)).ok()?
+    }
+}
+
+impl Workers for RegionWorkers {
+    fn offer(&self, job: Job) {
+        CURRENT.with_borrow(|current| {
+            if let Some(region) = current {
+                region.add(Some(job));
+            }
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+    use std::sync::Barrier;
+    use std::thread;
+
+    use super::*;
+    use crate::cpu::threads::Threads;
+
+    fn host(count: usize, member: &(dyn Fn() + Sync)) {
+        thread::scope(|scope| {
+            for _ in 1..count {
+                let named = thread::Builder::new().name("lent".into());
+                named.spawn_scoped(scope, member).unwrap();
+            }
+            member();
+        });
+    }
+
+    #[test]
+    fn nested_teams_run_on_the_lent_threads_even_after_those_fell_asleep() {
+        let (all_meet, seen) = (Barrier::new(4), Mutex::new(Vec::new()));
+        in_region(4, Some(&host), &mut || {
+            for pause in [0, 20] {
+                thread::sleep(std::time::Duration::from_millis(pause));
+                Threads::all().split_among(vec![(); 2], |half, ()| {
+                    half.for_each(2, &|_| {
+                        all_meet.wait();
+                        seen.lock().unwrap().push((thread::current(), Threads::all().count()));
+                    });
+                });
+            }
+        });
+        let seen = seen.into_inner().unwrap();
+        assert_eq!(HashSet::<_>::from_iter(seen.iter().map(|(thread, _)| thread.id())).len(), 4);
+        assert_eq!(seen.iter().filter(|(thread, _)| thread.name() == Some("lent")).count(), 6);
+        assert!(seen.iter().all(|&(_, count)| count == 4));
+        assert_eq!(RegionWorkers::count(), None);
+    }
+
+    #[test]
+    fn every_task_runs_once_whoever_comes() {
+        let alone = |_, member: &(dyn Fn() + Sync)| member();
+        let untouched = |_, _: &(dyn Fn() + Sync)| panic!("one thread needs no region");
+        let cases: [(usize, Option<OpenRegion>); 4] =
+            [(3, Some(&host)), (3, Some(&alone)), (3, None), (1, Some(&untouched))];
+        for (count, open) in cases {
+            let mut results = Vec::new();
+            in_region(count, open, &mut || results = Threads::all().map(0..100, |task| task));
+            assert_eq!(results, Vec::from_iter(0..100));
+        }
+    }
+
+    #[test]
+    fn a_panic_is_raised_after_the_region_has_closed() {
+        let closed = std::cell::Cell::new(false);
+        let open = |count, member: &(dyn Fn() + Sync)| {
+            host(count, member);
+            closed.set(true);
+        };
+        let both_meet = Barrier::new(2);
+        let mut work = || {
+            Threads::all().for_each(2, &|_| {
+                both_meet.wait();
+                assert!(thread::current().name() != Some("lent"), "planted");
+            });
+        };
+        let panic = catch_unwind(AssertUnwindSafe(|| in_region(2, Some(&open), &mut work)));
+        assert_eq!(panic.unwrap_err().downcast_ref(), Some(&"planted"));
+        assert!(closed.get() && RegionWorkers::count().is_none());
+    }
+}
