@@ -1,0 +1,105 @@
+"""The three modules. Each is PyTorch's, with another `forward`."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.fx import Proxy
+from torch.nn.utils.rnn import PackedSequence
+
+from .._native import check_options
+from ._forward import acting, forward_on_kernels
+from ._packing import Lengths
+from ._recurrence import refuse_extras
+from ._stack import options_of
+
+
+class Accelerated(nn.RNNBase):
+    """It comes just before PyTorch's class among a module's bases."""
+
+    _plain_class: ClassVar[type[nn.RNNBase]]
+    """The class that this one stands in for."""
+
+    regularisers: dict[str, float]
+    """The probability of each regulariser that is in use, by its keyword. It can be changed."""
+
+    def __init__(
+        self,
+        *args: Any,  # noqa: ANN401 (they go to PyTorch's constructor)
+        weight_dropout: float = 0.0,
+        locked_input_dropout: float = 0.0,
+        locked_hidden_dropout: float = 0.0,
+        locked_output_dropout: float = 0.0,
+        state_dropout: float = 0.0,
+        zoneout: float = 0.0,
+        cell_zoneout: float = 0.0,
+        **kwargs: Any,  # noqa: ANN401
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        given = {
+            "weight_dropout": weight_dropout,
+            "locked_input_dropout": locked_input_dropout,
+            "locked_hidden_dropout": locked_hidden_dropout,
+            "locked_output_dropout": locked_output_dropout,
+            "state_dropout": state_dropout,
+            "zoneout": zoneout,
+            "cell_zoneout": cell_zoneout,
+        }
+        self.regularisers = {name: p for name, p in given.items() if p != 0}
+        if self.regularisers:
+            check_options(options_of(self, range(self.num_layers), self.regularisers, bf16=False))
+
+    def forward(
+        self,
+        input: Tensor | PackedSequence,
+        hx: Tensor | tuple[Tensor, Tensor] | None = None,
+        lengths: Lengths | None = None,
+    ) -> tuple[Any, Any]:
+        """As PyTorch's. With `lengths`, a padded batch gives what its pack would, padded with zeros."""
+        regularisers = acting(self.regularisers, self.training)
+        if isinstance(input, Proxy):
+            # `fx.symbolic_trace` takes only torch's own classes as single nodes.
+            tracer: Any = input.tracer
+            named = {} if lengths is None else {"lengths": lengths}
+            name = tracer.path_of_module(self)
+            return tracer.create_proxy("call_module", name, (input, hx), named)
+        if torch.compiler.is_dynamo_compiling() and torch.compiler.is_exporting():
+            # A strict export traces this very code, and cannot leave its graph for the call below.
+            extras = [*regularisers] if lengths is None else [*regularisers, "lengths"]
+            refuse_extras(extras, "the model is being exported")
+            return super().forward(input, hx)
+        result = forward_on_kernels(self, regularisers, input, hx, lengths)
+        return super().forward(input, hx) if result is None else result
+
+    def extra_repr(self) -> str:
+        own = [f"{name}={p}" for name, p in self.regularisers.items()]
+        return ", ".join([super().extra_repr(), *own])
+
+    def __prepare_scriptable__(self) -> nn.RNNBase:
+        """TorchScript compiles PyTorch's own class, with the same parameters."""
+        refuse_extras(list(self.regularisers), "TorchScript is compiling the model")
+        plain = object.__new__(vars(type(self)).get("_plain_class", type(self)))
+        plain.__dict__ = self.__dict__
+        return plain
+
+
+class LSTM(Accelerated, nn.LSTM):
+    """`nn.LSTM`, which also takes the regularisers' keywords, and `lengths` with a padded batch."""
+
+    # Pickles name the class, so it goes by its public place.
+    __module__ = "packrnn.torch"
+    _plain_class = nn.LSTM
+
+
+class GRU(Accelerated, nn.GRU):
+    """`nn.GRU`, which also takes the regularisers' keywords, and `lengths` with a padded batch."""
+
+    __module__ = "packrnn.torch"
+    _plain_class = nn.GRU
+
+
+class RNN(Accelerated, nn.RNN):
+    """`nn.RNN`, which also takes the regularisers' keywords, and `lengths` with a padded batch."""
+
+    __module__ = "packrnn.torch"
+    _plain_class = nn.RNN
