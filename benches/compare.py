@@ -2,12 +2,14 @@
 
     python -m benches.compare            # builds what it needs, and runs the CPU's suites
     python -m benches.compare layers lm
+    python -m benches.compare python     # the Python package, which must be installed
 
 Each line gives our time, and how many times as fast as each library at its best that is.
 `python -m benches.gpu` runs the GPU's suites, and `cores`.
 """
 
 import argparse
+import dataclasses
 import os
 import subprocess
 import sys
@@ -34,7 +36,20 @@ USUAL_SUITES: dict[str, Callable[[Bench], object]] = {
     "awd-lstm": models.awd_lstm,
     "translator": models.translator,
 }
+
+
+def python_package(bench: Bench) -> None:
+    # Only this suite needs the package to be installed.
+    from . import drop_in
+
+    drop_in.layers(dataclasses.replace(bench, rust_peers=False))
+    drop_in.single_steps(bench)
+    drop_in.whole_models(bench)
+    drop_in.packing(bench)
+
+
 SUITES = USUAL_SUITES | {
+    "python": python_package,
     "cores": layers.cores,
     "gpu-layers": on_gpu.layers,
     "gpu-models": on_gpu.whole_models,
@@ -75,7 +90,7 @@ def main() -> None:
     flags = parse()
     if not PATIENT_ALLOCATOR.items() <= os.environ.items():
         os.execve(sys.executable, sys.orig_argv, os.environ | PATIENT_ALLOCATOR)
-    if not flags.measure:
+    if not flags.measure and flags.suites != ["python"]:
         build("--example", "measure", "--features", "cuda")
     if {"layers", "cores"} & set(flags.suites) and not flags.no_rust_peers:
         build("--manifest-path", "benches/peers/Cargo.toml")

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from .harness import Bench, Job
-from .peers import torch_pass
+from .peers import torch_network, torch_pass
 from .shapes import SHAPES, job_for
 
 
@@ -53,9 +53,9 @@ def resident_bytes(field: str) -> int:
 def torch_peak_bytes(bench: Bench, job: Job) -> int:
     """As `peak_bytes` in `measure/layers.rs`, once a tiny pass has set PyTorch up."""
     torch.set_num_threads(bench.threads)
-    torch_pass(bench, job | {"lengths": [2, 1]}, None, False)()
+    torch_pass(bench, job | {"lengths": [2, 1]}, torch_network(bench, job), None, False)()
     before = resident_bytes("RssAnon:")
-    call = torch_pass(bench, job, None, False)
+    call = torch_pass(bench, job, torch_network(bench, job), None, False)
     for _ in range(3):
         call()
     return resident_bytes("VmHWM:") - resident_bytes("RssFile:") - before

@@ -75,8 +75,13 @@ class Bench:
     def over_rounds(self, measure: Callable[[], float]) -> float:
         return statistics.median(measure() for _ in range(self.rounds))
 
-    def race(self, label: str, job: Job, peers: Peers, operations: int = 0) -> Race:
-        """Prints and returns how many times as fast we are as each library at its best."""
+    def race(
+        self, label: str, job: Job | Callable[[], float], peers: Peers, operations: int = 0
+    ) -> Race:
+        """Prints and returns how many times as fast we are as each library at its best.
+
+        `job` is one for our binary, or a call that measures our seconds.
+        """
         ratios: dict[tuple[str, str], list[float]] = {peer: [] for peer in peers}
         ours, shares = [], []
 
@@ -92,7 +97,7 @@ class Bench:
                 time.sleep(0.1)  # Its threads spin for a while.
             # Load from outside can only lower a ceiling, so the higher of two is the truer.
             before = self.ceiling() if operations else 0
-            ours.append(self.ours(job))
+            ours.append(job() if callable(job) else self.ours(job))
             if operations:
                 shares.append(operations / ours[-1] / max(before, self.ceiling()))
             for peer, own in ratios.items():

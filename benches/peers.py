@@ -73,14 +73,22 @@ def padded(job: Job, lengths: list[int]) -> Tensor:
     return torch.randn(lengths[0], len(lengths), job["inputs"])
 
 
-def torch_pass(bench: Bench, job: Job, plan: Plan | None, autocast: bool) -> Callable[[], None]:
-    """One pass over the batches of `plan`, or without one over the pack."""
+def place_of(bench: Bench) -> dict[str, Any]:
     rounded = bench.precision == "bf16" and bench.device != "cpu"
-    place: Any = {"device": bench.torch_device, "dtype": torch.bfloat16 if rounded else None}
+    return {"device": bench.torch_device, "dtype": torch.bfloat16 if rounded else None}
+
+
+def torch_network(bench: Bench, job: Job) -> torch.nn.RNNBase:
     kind = torch.nn.LSTM if job["cell"] == "lstm" else torch.nn.GRU
-    network = kind(
-        job["inputs"], job["hidden"], job["layers"], bidirectional=job["bidirectional"], **place
-    )
+    sizes = job["inputs"], job["hidden"], job["layers"]
+    return kind(*sizes, bidirectional=job["bidirectional"], **place_of(bench))
+
+
+def torch_pass(
+    bench: Bench, job: Job, network: torch.nn.RNNBase, plan: Plan | None, autocast: bool
+) -> Callable[[], None]:
+    """One pass over the batches of `plan`, or without one over the pack."""
+    place = place_of(bench)
     train, lengths = job["train"], sorted(job["lengths"], reverse=True)
     network.train(train)
     batches: list[Any] = [padded(job, part).to(**place) for part in plan or [lengths]]
@@ -106,7 +114,7 @@ def torch_pass(bench: Bench, job: Job, plan: Plan | None, autocast: bool) -> Cal
 
 
 def in_torch(bench: Bench, job: Job, plan: Plan | None, autocast: bool = False) -> float:
-    return bench.median(torch_pass(bench, job, plan, autocast))
+    return bench.median(torch_pass(bench, job, torch_network(bench, job), plan, autocast))
 
 
 def in_onnx_runtime(bench: Bench, job: Job, plan: Plan) -> float:
