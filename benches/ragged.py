@@ -28,6 +28,19 @@ def seconds(bench: Bench, operation: Operation, backward: bool, summed: bool = T
     return bench.median(gradient if backward else lambda: f(x))
 
 
+def descent_seconds(bench: Bench, table: Tensor, ids: Tensor) -> float:
+    """PyTorch's SGD adds the terms of a sparse gradient one by one, and never coalesces them."""
+    weight, seed = table.clone().requires_grad_(), torch.randn(len(ids), WIDTH)
+    optimizer = torch.optim.SGD([weight], 0.1)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        F.embedding(ids, weight, sparse=True).backward(seed)
+        optimizer.step()
+
+    return bench.median(step)
+
+
 def ragged(bench: Bench) -> None:
     lengths = (20 * (0.5 * torch.randn(BATCH)).exp()).ceil().long()
     ids = torch.randperm(ROWS)[
@@ -92,6 +105,11 @@ def ragged(bench: Bench) -> None:
         bench.race(
             f"{name}, forward and backward", both, {("PyTorch uncoalesced", "sparse"): unsummed}
         )
+    bench.race(
+        "lookup, backward and SGD",
+        job | {"operation": "descent", "backward": True},
+        {("PyTorch uncoalesced", "sparse"): partial(descent_seconds, bench, table, ids)},
+    )
     for optimizer in ("sgd", "lazy_adam"):
         step = job | {"operation": f"step {optimizer}", "backward": True}
         growth = statistics.median(

@@ -3,8 +3,8 @@
 use anyhow::{Result, bail};
 use packrnn::ndarray::Array2;
 use packrnn::{
-    Bags, Embedding, EmbeddingBag, Groups, Layout, Offsets, Optimizer, Reduction, Rng, Tape,
-    Tensor, Var,
+    Bags, Embedding, EmbeddingBag, Gradients, Groups, Layout, Offsets, Optimizer, Reduction, Rng,
+    Tape, Tensor, Var,
 };
 use serde::Deserialize;
 
@@ -83,8 +83,22 @@ impl Ragged {
                 if mode == "sgd" { Optimizer::sgd(0.1) } else { Optimizer::lazy_adam(0.1) },
                 pack.data(),
             ),
+            "descent" => {
+                let (mut embedding, mut optimizer) = (table()?, Optimizer::sgd(0.1));
+                time(|| {
+                    let gradients = self.gradients(&embedding, pack.data())?;
+                    optimizer.step(&mut embedding, &gradients)
+                })
+            }
             other => bail!("no operation {other}"),
         }
+    }
+
+    /// A lookup and its backward pass.
+    fn gradients(&self, embedding: &Embedding, d_rows: &Tensor) -> packrnn::Result<Gradients> {
+        let mut gradients = Gradients::new();
+        embedding.forward_train(&self.ids, None)?.record.backward(d_rows, &mut gradients)?;
+        Ok(gradients)
     }
 
     fn sparse_step(
@@ -94,8 +108,7 @@ impl Ragged {
         d_rows: &Tensor,
     ) -> Result<f64> {
         time(|| {
-            let mut gradients = packrnn::Gradients::new();
-            embedding.forward_train(&self.ids, None)?.record.backward(d_rows, &mut gradients)?;
+            let mut gradients = self.gradients(&embedding, d_rows)?;
             gradients.clip_norm(1.0)?;
             optimizer.step(&mut embedding, &gradients)
         })

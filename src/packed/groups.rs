@@ -120,17 +120,16 @@ impl Groups {
         owners: impl ExactSizeIterator<Item = usize>,
     ) -> Result<(Indices, Self)> {
         let source_rows = owners.len();
-        // Both numbers fit in 32 bits, and sorting them as one is much faster than sorting by a key.
+        // Both numbers fit in 32 bits.
         let owned = owners.enumerate().filter(|&(_, owner)| owner != NO_ROW);
-        let mut pairs: Vec<_> =
-            owned.map(|(row, owner)| (owner as u64) << 32 | row as u64).collect();
-        pairs.sort_unstable();
+        let mut pairs: Vec<_> = owned.map(|(row, owner)| (owner as u32, row as u32)).collect();
+        radsort::sort_by_key(&mut pairs, |&(owner, _)| owner);
         let (mut used, mut sizes) = (Vec::new(), Vec::new());
-        for same in pairs.chunk_by(|a, b| a >> 32 == b >> 32) {
-            used.push((same[0] >> 32) as usize);
+        for same in pairs.chunk_by(|a, b| a.0 == b.0) {
+            used.push(same[0].0 as usize);
             sizes.push(same.len());
         }
-        let rows = pairs.iter().map(|&pair| pair as u32 as usize).collect();
+        let rows = pairs.iter().map(|&(_, row)| row as usize).collect();
         Ok((used.into(), Self::new(Offsets::from_lengths(&sizes)?, rows, source_rows)))
     }
 

@@ -2,16 +2,21 @@
 
 use super::elementwise::combine;
 use super::picked_rows::sum_rows;
-use crate::cpu::memory::{Mat, MatMut};
+use crate::cpu::memory::{Mat, MatMut, prefetch_row};
 use crate::cpu::threads::Threads;
 use crate::indices::NO_ROW;
 use crate::primitives::Binary;
 
 /// `out[n] = source[rows[n]]`, or `fill` where that is [`NO_ROW`].
 pub fn gather(threads: Threads, out: MatMut, source: Mat, rows: &[usize], fill: f32) {
-    threads.for_rows(out, |index, out| match rows[index] {
-        NO_ROW => out.fill(fill),
-        row => out.copy_from_slice(source.row(row)),
+    threads.for_rows(out, |index, out| {
+        if let Some(&soon) = rows.get(index + 2).filter(|&&soon| soon != NO_ROW) {
+            prefetch_row(source.row(soon));
+        }
+        match rows[index] {
+            NO_ROW => out.fill(fill),
+            row => out.copy_from_slice(source.row(row)),
+        }
     });
 }
 

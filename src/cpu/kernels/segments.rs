@@ -4,7 +4,7 @@ use super::elementwise::combine;
 use super::picked_rows::{Picked, extreme_rows, sum_rows};
 use super::sums::exact_sum;
 use crate::Result;
-use crate::cpu::memory::{Buffer, Mat, MatBuf, MatMut};
+use crate::cpu::memory::{Buffer, Mat, MatBuf, MatMut, prefetch_row};
 use crate::cpu::threads::{CHUNK, Threads};
 use crate::error::filled_with;
 use crate::indices::{NO_ROW, Segments};
@@ -29,6 +29,9 @@ fn for_segments(
 /// Each segment's sum of rows, each row times its place's factor.
 pub fn weighted_sums(threads: Threads, out: MatMut, x: Mat, segments: Segments, factors: &[f32]) {
     for_segments(threads, out, segments, |segment, out| {
+        if let Some(&soon) = segments.rows.get(segments.places(segment).end + 1) {
+            prefetch_row(x.row(soon));
+        }
         sum_rows(out, x, segments.members(segment), Some(&factors[segments.places(segment)]))
     });
 }

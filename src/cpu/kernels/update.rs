@@ -2,7 +2,7 @@
 
 use fearless_simd::prelude::*;
 
-use crate::cpu::memory::{Buffer, Mat};
+use crate::cpu::memory::{Buffer, Mat, prefetch_row};
 use crate::cpu::simd::math::flush;
 use crate::cpu::threads::{CHUNK, Threads};
 use crate::parts::even_parts;
@@ -130,7 +130,12 @@ impl Pass<'_> {
             first_row = end_row;
         }
         self.threads.map(tasks, |(indices, first_row, mut stretches)| {
-            for index in indices {
+            for index in indices.clone() {
+                if let Some(soon) = rows[..indices.end].get(index + 2) {
+                    for stretch in &stretches {
+                        prefetch_row(&stretch[(soon - first_row) * width..][..width]);
+                    }
+                }
                 let start = (rows[index] - first_row) * width;
                 let own = stretches.each_mut().map(|stretch| &mut stretch[start..start + width]);
                 kernel(own, values.row(index));

@@ -14,6 +14,15 @@ pub fn prefetch(address: *const f32) {
     }
 }
 
+/// Asks for the start of a row that lies anywhere. The hardware follows a longer one by itself.
+#[inline]
+pub fn prefetch_row(row: &[f32]) {
+    const MOST_LINES: usize = 32;
+    for line in row.chunks(LINE).take(MOST_LINES) {
+        prefetch(line.as_ptr());
+    }
+}
+
 /// Memory that is needed soon. Only its addresses are used, so others may write to it meanwhile.
 #[derive(Clone, Copy, Default)]
 pub struct Region {

@@ -7,7 +7,7 @@ mod matrix;
 mod pool;
 
 pub use buffer::{Buffer, LINE};
-pub use lookahead::{Lookahead, Region, prefetch};
+pub use lookahead::{Lookahead, Region, prefetch, prefetch_row};
 pub use mat_buf::MatBuf;
 pub use matrix::{Mat, MatMut, Rows, SharedMat};
 pub use pool::release_buffers;
