@@ -3,6 +3,7 @@
 use ndarray::ArrayD;
 
 use crate::cpu::kernels::top_k as cpu;
+use crate::cpu::threads::{CHUNK, Threads};
 use crate::cuda::kernels::top_k as cuda;
 use crate::error::ensure;
 use crate::primitives::{Ranked, TopK};
@@ -21,7 +22,11 @@ pub fn top_k(
         return cuda::top_k(&scores.matrix_on(gpu, 1)?, row_terms, requests);
     }
     let scores = scores.matrix(1)?;
-    Ok(requests.iter().map(|request| cpu::top_k(scores, row_terms, request)).collect())
+    let threads = Threads::all().at_most(scores.rows() * scores.cols() / CHUNK);
+    Ok(threads
+        .map(requests, |request| cpu::top_k(scores, row_terms, request))
+        .into_iter()
+        .collect())
 }
 
 impl Tensor {

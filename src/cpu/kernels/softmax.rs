@@ -2,8 +2,8 @@
 
 use fearless_simd::prelude::*;
 
-use crate::cpu::memory::{Mat, MatMut};
-use crate::cpu::simd::{Vector, math};
+use crate::cpu::memory::{Mat, MatMut, prefetch};
+use crate::cpu::simd::{Span, Vector, lanes, math};
 use crate::cpu::threads::Threads;
 
 /// What [`exponentiate`] divided out of a row.
@@ -23,21 +23,51 @@ impl Normaliser {
 
 /// Replaces each `x` by `e^(x - max)`.
 pub fn exponentiate(row: &mut [f32]) -> Normaliser {
-    vectorized!(|simd| exponentiate_with(simd, row))
+    vectorized!(|simd| {
+        let (max, mut sum) = (largest(simd, row), zeros(simd));
+        for_spans!(simd, row.len(), |span| {
+            let e = below_max(span, row, max);
+            sum += e;
+            span.store(row, e)
+        });
+        Normaliser { max, sum: sum.reduce_sum() }
+    })
+}
+
+/// What [`exponentiate`] would return.
+fn normaliser(row: &[f32]) -> Normaliser {
+    vectorized!(|simd| {
+        let (max, mut sum) = (largest(simd, row), zeros(simd));
+        for_spans!(simd, row.len(), |span| sum += below_max(span, row, max));
+        Normaliser { max, sum: sum.reduce_sum() }
+    })
 }
 
 #[inline(always)]
-fn exponentiate_with<S: Simd>(simd: S, row: &mut [f32]) -> Normaliser {
-    let mut max = Vector::<S>::splat(simd, f32::NEG_INFINITY);
-    for_spans!(simd, row.len(), |span| max = max.max(span.load_or(row, f32::NEG_INFINITY)));
-    let max = max.reduce_max();
-    let mut sum = Vector::<S>::splat(simd, 0.0);
-    for_spans!(simd, row.len(), |span| {
-        let e = math::exp_of_negative(simd, span.load_or(row, f32::NEG_INFINITY) - max);
-        sum += e;
-        span.store(row, e)
-    });
-    Normaliser { max, sum: sum.reduce_sum() }
+fn zeros<S: Simd>(simd: S) -> Vector<S> {
+    Vector::<S>::splat(simd, 0.0)
+}
+
+#[inline(always)]
+fn largest<S: Simd>(simd: S, row: &[f32]) -> f32 {
+    // Four are used in rotation, so that each comparison need not wait for the last.
+    let mut best = [Vector::<S>::splat(simd, f32::NEG_INFINITY); 4];
+    let mut fours = row.chunks_exact(4 * lanes::<S>());
+    for four in &mut fours {
+        for (best, one) in best.iter_mut().zip(four.chunks_exact(lanes::<S>())) {
+            *best = best.max(Vector::<S>::from_slice(simd, one));
+        }
+    }
+    let (mut best, rest) = (best[0].max(best[1]).max(best[2].max(best[3])), fours.remainder());
+    for_spans!(simd, rest.len(), |span| best = best.max(span.load_or(rest, f32::NEG_INFINITY)));
+    best.reduce_max()
+}
+
+/// `e^(x - max)`, or zeros past the row's end. The arithmetic leaves time to fetch the next row.
+#[inline(always)]
+fn below_max<S: Simd>(span: Span<S>, row: &[f32], max: f32) -> Vector<S> {
+    prefetch(row.as_ptr().wrapping_add(row.len() + span.start));
+    math::exp_of_negative(span.simd, span.load_or(row, f32::NEG_INFINITY) - max)
 }
 
 /// Replaces each `x` by `factor * x + shift`.
@@ -58,10 +88,11 @@ pub fn softmax(threads: Threads, out: MatMut, scores: Mat) {
 /// The logarithms of those probabilities.
 pub fn log_softmax(threads: Threads, out: MatMut, scores: Mat) {
     threads.for_rows(out, |row, out| {
-        out.copy_from_slice(scores.row(row));
-        let normaliser = exponentiate(out);
-        out.copy_from_slice(scores.row(row));
-        rescale(out, 1.0, -normaliser.max);
-        rescale(out, 1.0, -normaliser.sum.ln());
+        let scores = scores.row(row);
+        let Normaliser { max, sum } = normaliser(scores);
+        let log_sum = sum.ln();
+        vectorized!(|simd| for_spans!(simd, out.len(), |span| {
+            span.store(out, span.load(scores) - max - log_sum)
+        }));
     });
 }
