@@ -68,7 +68,11 @@ def race(
     label = f"{job['name']} {job['layers']} x {job['hidden']}{'' if job['train'] else ' scoring'}"
     lines = [[line.tolist() for line in side] for side in sides]
     job = job | {"kind": "model", "passes": passes, "sides": lines}
-    return bench.race(label, job, {("PyTorch", "packed"): per_token})
+    found = bench.race(label, job, {("PyTorch", "packed"): per_token})
+    if not on_gpu:
+        share = bench.ours(job | {"kind": "serial"})
+        print(f"{label}: {share:.1%} of one thread's time is outside parallel loops", flush=True)
+    return found
 
 
 def language_model(

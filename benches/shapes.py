@@ -16,10 +16,16 @@ SHAPES = {
     "lm-medium": ("lstm", 650, 650, 2, 1, 20, 35, 0.0),
     "one-stream": ("lstm", 40, 256, 3, 1, 1, 160, 0.0),
 }
+SMALL_SHAPES = {
+    "spelling": ("lstm", 32, 64, 1, 2, 500, 4, 0.55),
+    "sensors": ("gru", 9, 36, 2, 1, 256, 24, 0.3),
+    "wake-word": ("gru", 40, 96, 3, 1, 1, 120, 0.0),
+    "vocoder": ("gru", 80, 448, 1, 1, 1, 80, 0.0),
+}
 
 
 def job_for(name: str, train: bool, shrink: int = 1) -> Job:
-    cell, inputs, hidden, layers, directions, batch, median, deviation = SHAPES[name]
+    cell, inputs, hidden, layers, directions, batch, median, deviation = (SHAPES | SMALL_SHAPES)[name]
     spread = [NormalDist().inv_cdf((index + 0.5) / batch) for index in range(batch)]
     lengths = [max(1, round(median * math.exp(deviation * z) / shrink)) for z in spread]
     random.Random(1).shuffle(lengths)

@@ -1,4 +1,6 @@
-//! What the Python package needs beyond the public API. It may change in any release.
+//! What the Python package and the benchmarks need beyond the public API. It may change in any release.
+
+use std::time::Duration;
 
 use crate::device::{self, OpenRegion};
 use crate::packed::{Floats, Packing};
@@ -52,6 +54,11 @@ pub fn backward(
     gradients: &mut Gradients,
 ) -> Result<(Option<Tensor>, State)> {
     record.backward_checked(d_output, d_state, wants_input, gradients)
+}
+
+/// Runs `work` on this thread alone, and returns how long it spent in loops that others could share.
+pub fn time_in_shared_loops(work: &mut (dyn FnMut() + Send)) -> Duration {
+    device::time_in_shared_loops(work)
 }
 
 /// Runs `work` with at most `count` threads for its kernels: those that `open` lends, or else rayon's.

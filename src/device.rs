@@ -3,11 +3,13 @@
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::cell::Cell;
 use crate::cpu::matmul::Format;
-use crate::cpu::setup::{instruction_set, lacks_bf16};
+use crate::cpu::setup::{instruction_set, lacks_bf16, why_bf16_is_slow};
 use crate::cuda::{self, Gpu};
+use crate::warn::WarnOnce;
 use crate::{Error, Precision, Result, cpu};
 
 /// Where data lives and work runs: on a GPU, or on the [`HOST`].
@@ -32,6 +34,18 @@ pub type OpenRegion<'a> = cpu::threads::OpenRegion<'a>;
 /// Runs `work` with at most `count` threads for its kernels: those that `open` lends, or else rayon's.
 pub(crate) fn on_threads(count: usize, open: Option<OpenRegion>, work: &mut (dyn FnMut() + Send)) {
     cpu::threads::in_region(count, open, work);
+}
+
+/// How long `work` spends in loops that other threads could share, when this thread does it all.
+pub(crate) fn time_in_shared_loops(work: &mut (dyn FnMut() + Send)) -> Duration {
+    cpu::threads::time_in_teams(work)
+}
+
+fn warn_if_bf16_is_slow() {
+    static SLOW: WarnOnce = WarnOnce::new();
+    if let Some(reason) = why_bf16_is_slow() {
+        SLOW.warn(format_args!("bf16 is slower than f32 on this CPU: {reason}."));
+    }
 }
 
 /// The backend that runs a recurrent network.
@@ -105,6 +119,8 @@ impl Device {
 
     /// The same device in another precision. An [automatic](Self::auto) one that lacks it stays f32.
     ///
+    /// On a CPU where that precision is slower than f32, the first call prints a warning.
+    ///
     /// # Errors
     /// If this device was asked for by name, and it lacks the precision.
     pub fn with_precision(self, precision: Precision) -> Result<Self> {
@@ -115,7 +131,12 @@ impl Device {
             (Precision::Bf16, HOST) => lacks_bf16()?,
         };
         match lack {
-            None => Ok(Self { precision, ..self }),
+            None => {
+                if precision == Precision::Bf16 && self.gpu.is_none() {
+                    warn_if_bf16_is_slow();
+                }
+                Ok(Self { precision, ..self })
+            }
             Some(_) if self.automatic => Ok(self),
             Some(lack) => Err(Error::device(lack)),
         }

@@ -32,6 +32,7 @@ enum Job {
     Vanishing(layers::Layer),
     Ragged(ragged::Ragged),
     Model(models::Model),
+    Serial(models::Model),
     Classifier,
 }
 
@@ -96,6 +97,7 @@ fn main() -> Result<()> {
         Job::Vanishing(layer) => layer.cost_of_vanishing(&device),
         Job::Ragged(ragged) => ragged.seconds(),
         Job::Model(model) => model.seconds_per_token(&device),
+        Job::Serial(model) => model.serial_share(&device),
         Job::Classifier => models::classifier_seconds(),
     }?;
     println!("{figure}");

@@ -1,5 +1,7 @@
 //! Whole models.
 
+use std::time::Instant;
+
 use anyhow::Result;
 use packrnn::models::{LanguageModel, LmPreset, NmtConfig, NmtRecipe, Run, Translator};
 use packrnn::text::{Corpus, CorpusBuilder, ParallelCorpus, TextReader, Unit, Vocabulary};
@@ -13,7 +15,7 @@ use crate::clock::once;
 mod classifier;
 
 /// Takes a model through its text, and returns the seconds for each token.
-type Pass = Box<dyn FnMut() -> Result<f64>>;
+type Pass = Box<dyn FnMut() -> Result<f64> + Send>;
 
 #[derive(Deserialize)]
 pub struct Model {
@@ -46,16 +48,28 @@ impl Model {
 
     /// The median over the passes that count.
     pub fn seconds_per_token(&self, device: &Device) -> Result<f64> {
-        let mut pass = match self.name.as_str() {
-            "translator" => self.translator(device)?,
-            _ => self.language_model(device)?,
-        };
+        let mut pass = self.pass(device)?;
         if self.passes > 1 {
             pass()?;
         }
         let mut seconds = (1..self.passes.max(2)).map(|_| pass()).collect::<Result<Vec<_>>>()?;
         seconds.sort_by(f64::total_cmp);
         Ok(seconds[seconds.len() / 2])
+    }
+
+    /// The share of a pass on one thread that more threads could not help with.
+    pub fn serial_share(&self, device: &Device) -> Result<f64> {
+        let mut pass = self.pass(device)?;
+        let (mut outcome, started) = (Ok(0.0), Instant::now());
+        let shared = packrnn::binding::time_in_shared_loops(&mut || outcome = pass());
+        outcome.map(|_| 1.0 - shared.div_duration_f64(started.elapsed()))
+    }
+
+    fn pass(&self, device: &Device) -> Result<Pass> {
+        match self.name.as_str() {
+            "translator" => self.translator(device),
+            _ => self.language_model(device),
+        }
     }
 
     fn language_model(&self, device: &Device) -> Result<Pass> {

@@ -8,6 +8,8 @@
 #[macro_use]
 mod simd;
 
+mod amx;
+
 #[macro_use]
 pub mod setup;
 

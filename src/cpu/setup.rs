@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use super::amx::Amx;
 #[cfg(target_arch = "x86_64")]
 use super::simd::Avx512Registers;
 use super::simd::{Isa, Registers, lanes_of};
@@ -11,6 +12,9 @@ use crate::{Error, Result};
 const FORCE_ISA: &str = "PACKRNN_ISA";
 /// Set to 1, it gives bf16's rounding on a CPU without the instructions, more slowly than f32.
 const EMULATE_BF16: &str = "PACKRNN_EMULATE_BF16";
+/// Set to 1, it gives products in bf16 to the CPU's AMX unit. Set to `model`, it runs the same code on
+/// a plain model of that unit, which is for tests.
+const USE_AMX: &str = "PACKRNN_AMX";
 
 /// Compiles `$body` once per instruction set and runs the active one, with `$simd` as its token.
 /// Only what is inlined into the body gets the instructions, hence the many `#[inline(always)]`.
@@ -37,6 +41,8 @@ pub struct Setup {
     /// The token for bf16 products, if `isa` is AVX-512 and the CPU has that extension.
     #[cfg(target_arch = "x86_64")]
     pub bf16: Option<Avx512Registers<true>>,
+    /// What takes products in bf16 from the register tile, if that was asked for.
+    pub amx: Option<Amx>,
 }
 
 #[inline]
@@ -58,6 +64,7 @@ impl Setup {
                 Isa::Avx512(..) | Isa::Avx512F(..) => Avx512Registers::detect(),
                 _ => None,
             },
+            amx: requested_amx().unwrap_or(None),
         }
     }
 }
@@ -75,6 +82,10 @@ pub fn instruction_set() -> Result<&'static str> {
 
 /// Why this CPU cannot multiply in bf16, and what to do about it. `None` if it can.
 pub fn lacks_bf16() -> Result<Option<String>> {
+    requested_amx()?;
+    if setup().amx.is_some() {
+        return Ok(None);
+    }
     #[cfg(target_arch = "x86_64")]
     if setup().bf16.is_some() {
         return Ok(None);
@@ -87,6 +98,48 @@ pub fn lacks_bf16() -> Result<Option<String>> {
          use f32, or set {EMULATE_BF16}=1 for the same rounding at less than f32's speed",
         instruction_set()?
     )))
+}
+
+/// Why bf16 is slower than f32 on this CPU, which does not [lack](lacks_bf16) it. `None` if it is not.
+pub fn why_bf16_is_slow() -> Option<String> {
+    match setup().amx {
+        Some(Amx::Model) => return Some(format!("{USE_AMX}=model runs it on a model of AMX")),
+        #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+        Some(Amx::Hardware(_)) => return None,
+        None => {}
+    }
+    #[cfg(target_arch = "x86_64")]
+    if setup().bf16.is_some() {
+        return is_intel().then(|| {
+            format!(
+                "Intel's vector units gain nothing from it, and the rounding takes time. If the CPU has AMX, \
+                 {USE_AMX}=1 uses that, but its code has never run on real hardware"
+            )
+        });
+    }
+    Some(format!("{EMULATE_BF16}=1 gives only its rounding"))
+}
+
+fn requested_amx() -> Result<Option<Amx>> {
+    let Some(value) = std::env::var_os(USE_AMX) else { return Ok(None) };
+    match value.to_str() {
+        Some("" | "0") => Ok(None),
+        Some("model") => Ok(Some(Amx::Model)),
+        Some("1") => Amx::hardware().map(Some).ok_or_else(|| {
+            Error::device(format!(
+                "{USE_AMX}=1 needs a CPU with AMX, and Linux 5.16 or later to allow its use; unset it"
+            ))
+        }),
+        _ => Err(Error::invalid(USE_AMX, "0, 1 or model", value.display())),
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+fn is_intel() -> bool {
+    // SAFETY: every x86-64 CPU has the instruction, and this leaf of it.
+    #[allow(unsafe_code, unused_unsafe, reason = "newer compilers know that it is safe")]
+    let vendor = unsafe { std::arch::x86_64::__cpuid(0) };
+    [vendor.ebx, vendor.edx, vendor.ecx].map(u32::to_le_bytes).as_flattened() == b"GenuineIntel"
 }
 
 fn requested_isa() -> Result<Isa> {

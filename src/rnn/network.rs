@@ -4,9 +4,10 @@ use super::masks::Draws;
 use super::stage::Stage;
 use super::{Cell, RnnConfig, RnnOutput, RnnRecord, State};
 use crate::cell::WEIGHT_IH;
-use crate::device::Backend;
+use crate::device::{Backend, RecurrentNeeds};
 use crate::error::check_shape;
 use crate::layer_shape::PerParameter;
+use crate::ops::recurrence::suits_pipeline;
 use crate::packed::{Floats, Form, Packing, Padding, Plain, RowMap, Sequences};
 use crate::{Device, Module, PackedSequence, Param, Recorded, Result, Rng, Tensor, Weights};
 
@@ -133,8 +134,9 @@ impl Rnn {
             config.check_state("rnn: initial state", initial, batch)?;
         }
         let initial = State::optional(initial).by_layer(config.layers());
-        let backend = self.device().recurrent_backend(&config.needs(packing))?;
-        let per_stage = self.layers_per_stage(backend, draws.is_on());
+        let needs = config.needs(packing);
+        let backend = self.device().recurrent_backend(&needs)?;
+        let per_stage = self.layers_per_stage(backend, &needs, draws.is_on(), save);
 
         let mut record = RnnRecord::new(config, packing);
         let (mut x, mut state, mut cells) =
@@ -156,14 +158,29 @@ impl Rnn {
         Ok(Recorded { output, record })
     }
 
-    /// cuDNN takes all the layers at once, if they have one width and no mask lies between them.
-    fn layers_per_stage(&self, backend: Backend, has_dropout: bool) -> usize {
+    /// A backend may take all the layers at once, if they have one width and no mask lies between them.
+    fn layers_per_stage(
+        &self,
+        backend: Backend,
+        needs: &RecurrentNeeds,
+        has_dropout: bool,
+        save: bool,
+    ) -> usize {
         let (config, layers) = (&self.config, self.config.layers());
-        let Backend::Cudnn { most_layers, .. } = backend else { return 1 };
         let has_one_width = (1..layers).all(|layer| config.units(layer) == config.units(0));
         let has_mask =
             has_dropout && (config.dropout > 0.0 || config.locked_dropout.between_layers > 0.0);
-        if has_one_width && !has_mask && layers <= most_layers { layers } else { 1 }
+        let takes_all = match backend {
+            Backend::Cudnn { most_layers, .. } => layers <= most_layers,
+            Backend::Cpu => {
+                let is_plain = !(save || has_dropout || needs.reaches_into_steps);
+                is_plain
+                    && needs.directions == 1
+                    && suits_pipeline(config.layer(0), layers, needs.steps, needs.tokens)
+            }
+            Backend::GpuSteps(..) => false,
+        };
+        if has_one_width && !has_mask && takes_all { layers } else { 1 }
     }
 }
 

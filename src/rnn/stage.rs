@@ -1,5 +1,5 @@
-//! A stage is the layers that one call of a backend runs: one on our own kernels, and on cuDNN
-//! as many as it can take together. This file draws a stage's masks, and connects it to its
+//! A stage is the layers that one call of a backend runs: usually one on our own kernels, and on
+//! cuDNN as many as it can take together. This file draws a stage's masks, and connects it to its
 //! parameters' gradients.
 
 use std::ops::Range;

@@ -32,6 +32,51 @@ fn the_tests_that_need_it_pass_on_every_set() -> Outcome {
 }
 
 #[test]
+#[ignore = "run by the tests below, with variables set"]
+fn ask_for_it_twice() {
+    println!(
+        "{:?}",
+        [device(), device()].map(|device| device.map(drop).map_err(|e| e.to_string()))
+    );
+}
+
+#[test]
+fn a_cpu_where_it_is_slow_says_so_once_and_an_unknown_setting_is_refused() -> Outcome {
+    let ask = |variables: &[(&str, &str)]| {
+        let mut command = std::process::Command::new(std::env::current_exe()?);
+        command.args(["ask_for_it_twice", "--ignored", "--nocapture"]).env_remove("PACKRNN_AMX");
+        let output = command.envs(variables.iter().copied()).output()?;
+        anyhow::Ok(String::from_utf8([output.stdout, output.stderr].concat())?)
+    };
+    let emulated = ask(&[("PACKRNN_ISA", "portable"), ("PACKRNN_EMULATE_BF16", "1")])?;
+    for report in [emulated, ask(&[("PACKRNN_AMX", "model")])?] {
+        assert_eq!(report.matches("warning: bf16 is slower than f32").count(), 1, "{report}");
+    }
+    let report = ask(&[("PACKRNN_AMX", "yes")])?;
+    assert!(report.contains("PACKRNN_AMX") && report.contains("0, 1 or model"), "{report}");
+    Ok(())
+}
+
+#[test]
+fn they_pass_on_amx_or_it_is_refused() -> Outcome {
+    let amx = [("PACKRNN_AMX", "1")];
+    let report = rerun(&["ask_for_it_twice", "--ignored", "--nocapture"], &amx)?;
+    if !report.contains("needs a CPU with AMX") {
+        rerun(&["bf16::", "--ignored"], &amx)?;
+    }
+    Ok(())
+}
+
+/// The sets differ in the width of their panels.
+#[test]
+fn they_pass_on_the_model_of_amx_too() -> Outcome {
+    for set in instruction_sets()? {
+        rerun(&["bf16::", "--ignored"], &[("PACKRNN_ISA", set), ("PACKRNN_AMX", "model")])?;
+    }
+    Ok(())
+}
+
+#[test]
 #[ignore = "needs bf16"]
 fn products_are_those_of_the_rounded_operands() -> Outcome {
     let rng = &mut Rng::new(1);
@@ -39,7 +84,9 @@ fn products_are_those_of_the_rounded_operands() -> Outcome {
     let rounded = |x: &Tensor| exact(x).mapv(|x| half::bf16::from_f32(x as f32).to_f64());
     let narrow = |x: Array2<f64>| Tensor::from(x.mapv(|x| x as f32));
     let small = (0..=8).flat_map(|rows| [1, 2, 17, 64, 131].map(|cols| [rows, 1 + rows * 3, cols]));
-    for sizes @ [rows, inputs, outputs] in small.chain([[251, 1101, 90], [4101, 9, 75]]) {
+    for sizes @ [rows, inputs, outputs] in
+        small.chain([[251, 1101, 90], [4101, 9, 75], [290, 520, 300]])
+    {
         let mut layer = Linear::from_weights(&named([
             ("weight", random(&[outputs, inputs], rng)),
             ("bias", Tensor::zeros(&[outputs])?),

@@ -21,9 +21,14 @@ fn products_match_f64_at_every_edge_of_a_tile() -> Outcome {
     let small = (0..=13).flat_map(|rows| {
         [0, 1, 7, 8, 17, 48, 63, 64, 130].map(|cols| [rows, (rows + cols) % 11, cols])
     });
-    for [rows, depth, cols] in
-        small.chain([[1, 70, 600], [250, 530, 90], [2100, 9, 110], [20, 1100, 300]])
-    {
+    for [rows, depth, cols] in small.chain([
+        [1, 70, 600],
+        [250, 530, 90],
+        [2100, 9, 110],
+        [20, 1100, 300],
+        [600, 128, 9],
+        [2, 1100, 300],
+    ]) {
         let (tape, d) = (Tape::recording(), random(&[rows, cols], rng));
         let a = tape.input(&random(&[rows, depth], rng));
         let b = tape.input(&random(&[depth, cols], rng));

@@ -1,6 +1,6 @@
 //! The recurrent layers against PyTorch, and at their edges.
 
-use packrnn::ndarray::{Array2, Array3, Axis, Ix3, s};
+use packrnn::ndarray::{Array2, Array3, Axis, Ix2, Ix3, s};
 use packrnn::packed::{Arrangement, Packing};
 use packrnn::rnn::RnnConfig;
 use packrnn::{
@@ -106,6 +106,71 @@ fn results_are_the_same_bits_on_any_count_of_threads() -> Outcome {
                 "{config:?}, {batch}, {threads}"
             );
         }
+    }
+    Ok(())
+}
+
+/// On several threads such a stack runs as a pipeline, and on one it runs layer by layer.
+#[test]
+fn a_few_streams_through_small_layers_are_the_same_bits_on_any_count_of_threads() -> Outcome {
+    let rng = &mut Rng::new(1);
+    let configs = CELLS.map(|cell| Rnn::builder(cell, 9, 61));
+    for config in configs.into_iter().chain([Rnn::builder(Cell::Lstm, 9, 61).proj_size(27)]) {
+        for (layers, lengths) in [(2, &[601][..]), (3, &[5, 97, 0, 96, 40, 40])] {
+            let rnn = config.clone().num_layers(layers).build(rng)?;
+            let (x, zeros) = (random_pack(lengths, 9, rng), rnn.zero_state(lengths.len())?);
+            let given = zeros.try_map(|part| anyhow::Ok(random(part.shape(), rng)))?;
+            for initial in [None, Some(&given)] {
+                let expected = on_threads(1, || rnn.forward(&x, initial))?;
+                for threads in [2, 3, 8] {
+                    let found = on_threads(threads, || rnn.forward(&x, initial))?;
+                    assert!(found.output() == expected.output(), "{config:?}, {threads}");
+                    assert!(found.state() == expected.state(), "{config:?}, {threads}");
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A small layer's gradients are summed in parts, and its input is projected within each step.
+#[test]
+fn many_sequences_in_a_small_layer_are_the_same_bits_on_any_count_of_threads() -> Outcome {
+    let rng = &mut Rng::new(1);
+    let lengths: Vec<_> = (0..200).map(|_| rng.below(12) + rng.below(3)).collect();
+    for cell in CELLS {
+        let rnn = Rnn::builder(cell, 5, 19).bidirectional(true).build(rng)?;
+        let x = random_pack(&lengths, 5, rng);
+        let run = || anyhow::Ok((everything(&rnn, &x, false)?, rnn.forward(&x, None)?));
+        let (trained, inferred) = on_threads(1, run)?;
+        for threads in [3, 4, 8] {
+            let found = on_threads(threads, run)?;
+            assert!(found.0 == trained && found.1.output() == inferred.output(), "{cell:?}");
+        }
+    }
+    Ok(())
+}
+
+/// Their product is computed once. The last has the first's state, except for one unit.
+#[test]
+fn sequences_that_share_a_state_step_as_each_does_alone() -> Outcome {
+    let (rng, parents) = (&mut Rng::new(1), [0, 1, 0, 0, 2, 1, 3]);
+    for cell in CELLS {
+        let rnn = Rnn::builder(cell, 4, 131).build(rng)?;
+        let mut hidden = random(&[4, 131], rng).to_array::<Ix2>()?;
+        let first = hidden.row(0).to_owned();
+        hidden.slice_mut(s![3, ..130]).assign(&first.slice(s![..130]));
+        let x = random(&[1, parents.len(), 4], rng).to_array::<Ix3>()?;
+        let step = |own: std::ops::Range<usize>| {
+            let rows = Tensor::from(hidden.select(Axis(0), &parents[own.clone()]));
+            let state = rnn.zero_state(own.len())?.try_map(|_| anyhow::Ok(rows.clone()))?;
+            let lengths = vec![1; own.len()];
+            let x = pack_padded(&x.slice(s![.., own, ..]), &lengths, TIME_MAJOR)?;
+            anyhow::Ok(values(rnn.forward(&x, Some(&state))?.last()))
+        };
+        let alone =
+            (0..parents.len()).map(|row| step(row..row + 1)).collect::<Outcome<Vec<_>>>()?;
+        assert_eq!(step(0..parents.len())?, alone.concat(), "{cell:?}");
     }
     Ok(())
 }

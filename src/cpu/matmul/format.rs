@@ -1,7 +1,9 @@
 //! The number formats of products. Panels and tiles move floats, whatever those hold.
 
 use super::bf16::{pair_columns, pair_rows};
+use crate::cpu::amx::Amx;
 use crate::cpu::memory::{Mat, MatBuf};
+use crate::cpu::setup::setup;
 
 /// What the operands of a product are rounded to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +19,12 @@ impl Format {
             Self::F32 => 1,
             Self::Bf16 => 2,
         }
+    }
+
+    /// The matrix unit that multiplies this format, if it is not left to the register tile.
+    #[inline]
+    pub(super) fn amx(self) -> Option<Amx> {
+        setup().amx.filter(|_| self == Self::Bf16)
     }
 
     /// `source` in this format, where the depth runs down its rows.

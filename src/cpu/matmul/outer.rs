@@ -6,8 +6,9 @@ use fearless_simd::{f32x8, prelude::*};
 
 use super::grid::useful_threads;
 use super::product::{BLOCK_DEPTH, Left, multiply};
-use super::tile::TILE_ROWS;
-use super::{Format, Panels, Start, product};
+use super::tile::{TILE_ROWS, tile_lanes};
+use super::transpose::transpose;
+use super::{Format, Panels, Right, Start, on_amx, product};
 use crate::Result;
 use crate::cpu::kernels::sums::add_rows;
 use crate::cpu::memory::{Lookahead, Mat, MatBuf, MatMut, Rows};
@@ -20,6 +21,11 @@ const TASK_ROWS: usize = 12 * TILE_ROWS;
 const STEP: usize = 8;
 /// Rows of the left side that are summed, rounded and copied together, while they are in L1.
 const TOGETHER: usize = 16;
+/// Swapping the operands transposes the result twice, on one thread. That needs this depth, a result of
+/// at most so many floats, and this many times the lanes in use.
+const DEEP: usize = 192;
+const SMALL_RESULT: usize = 1 << 14;
+const WORTH_SWAPPING: f32 = 1.15;
 
 /// The most rows of its operands that [`outer_product`] takes in one pass over the result.
 pub fn outer_rows(format: Format) -> usize {
@@ -45,6 +51,13 @@ pub fn outer_product(
         product(threads, out, start, Mat::new(&[], rows, 0), &panels);
         return Ok(());
     }
+    let may_swap = left.rows() >= DEEP && (1..=SMALL_RESULT).contains(&(rows * cols));
+    if may_swap && lanes_used(rows) > WORTH_SWAPPING * lanes_used(cols) {
+        if let Some(sums) = sums {
+            add_rows(sums, left);
+        }
+        return by_its_transpose(threads, out, start, left, right, format);
+    }
     let out = out.into_shared();
     let sums = sums.map(|sums| MatMut::new(sums, 1, rows).into_shared());
     for depths in even_parts(left.rows(), outer_rows(format)) {
@@ -61,11 +74,52 @@ pub fn outer_product(
             #[expect(unsafe_code)]
             let (out, sums) =
                 unsafe { (out.write(own.clone(), 0..cols), sums.map(|all| all.write(0..1, own))) };
+            if let Some(amx) = format.amx() {
+                if let Some(mut sums) = sums {
+                    add_rows(sums.row(0), left_of(task));
+                }
+                return on_amx::outer_product(
+                    amx,
+                    out,
+                    start,
+                    left_of(task),
+                    &Right::whole(&panels),
+                );
+            }
             let mut left = TransposedLeft::new(left_of(task), sums, format);
             let next = [left_of(task + 1).into()];
-            multiply(out, start, &mut left, &panels, 0, 0..cols, &mut Lookahead::new(&next));
+            multiply(out, start, &mut left, Right::whole(&panels), &mut Lookahead::new(&next));
         });
     }
+    Ok(())
+}
+
+/// The part of a tile's work that is of use in a result of `cols` columns. A tile of one vector takes
+/// nearly as long as one of two.
+fn lanes_used(cols: usize) -> f32 {
+    cols as f32 / cols.max(1).next_multiple_of(2 * tile_lanes()) as f32
+}
+
+/// [`outer_product`] with its operands swapped, for a narrow result whose transpose fills more lanes.
+fn by_its_transpose(
+    threads: Threads,
+    mut out: MatMut,
+    start: Start,
+    left: Mat,
+    right: Mat,
+    format: Format,
+) -> Result<()> {
+    let mut transposed = MatBuf::unfilled(out.cols(), out.rows())?;
+    let start = match start {
+        Start::Zero => Start::Zero,
+        Start::Output => {
+            transpose(transposed.view_mut(), out.view());
+            Start::Output
+        }
+        Start::Bias(_) => unreachable!("a gradient starts from zeros or from its sum so far"),
+    };
+    outer_product(threads, transposed.view_mut(), start, None, right, left, format)?;
+    transpose(out.reborrow(), transposed.view());
     Ok(())
 }
 

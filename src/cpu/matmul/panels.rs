@@ -1,5 +1,7 @@
 //! The right-hand side of a product, laid out in the order that the register tile reads it.
 
+use std::ops::Range;
+
 use super::Format;
 use super::transpose::transpose;
 use crate::Result;
@@ -16,11 +18,6 @@ pub struct Panels {
     depth: usize,
     cols: usize,
     format: Format,
-}
-
-/// The columns that `units` of one gate take in [`Panels::of_gates`]: whole vectors.
-pub fn gate_columns(units: usize) -> usize {
-    units.next_multiple_of(setup().lanes)
 }
 
 /// The fewest units whose interleaved `gates` fill whole panels.
@@ -56,31 +53,31 @@ impl Panels {
     }
 
     pub fn of_transposed(threads: Threads, matrix: Mat, format: Format) -> Result<Self> {
-        Ok(Self { cols: matrix.rows(), ..Self::of_gates(threads, matrix, 1, format)? })
+        Self::of_gates(threads, matrix, 1, format)
     }
 
     /// The transpose of a matrix whose rows are `gates` blocks, with the blocks interleaved: a vector
-    /// of units of the first gate, the same units of the second, and so on. Each gate is padded to
-    /// [`gate_columns`].
+    /// of units of the first gate, the same units of the second, and so on. The last units may not
+    /// fill a vector, and then each gate's follow the previous gate's without a gap.
     pub fn of_gates(threads: Threads, matrix: Mat, gates: usize, format: Format) -> Result<Self> {
-        let units = matrix.rows() / gates;
-        let (lanes, width) = (setup().lanes, setup().panel_width);
-        let mut panels = Self::unfilled(matrix.cols(), gates * gate_columns(units), format)?;
-        let rows = panels.rows();
-        let all = MatMut::new(&mut panels.values, panels.cols.div_ceil(width), rows * width);
+        let mut panels = Self::unfilled(matrix.cols(), matrix.rows(), format)?;
+        let (rows, cols, width) = (panels.rows(), panels.cols, setup().panel_width);
+        let all = MatMut::new(&mut panels.values, cols.div_ceil(width), rows * width);
         threads.for_row_blocks(all, rows * width, &|indices, mut block| {
             let mut space = MatBuf::default();
             for (local, index) in indices.enumerate() {
-                let vectors = MatMut::new(block.row(local), rows, width).split_cols(width / lanes);
-                for (vector, mut target) in (index * width / lanes..).zip(vectors) {
-                    let (unit, gate) = ((vector / gates * lanes).min(units), vector % gates);
-                    let (first, count) = (gate * units + unit, lanes.min(units - unit));
-                    if count < lanes {
-                        target.fill(0.0);
-                    }
-                    let source = matrix.row_block(first..first + count);
-                    let source = format.convert_columns(source, &mut space);
-                    transpose(target.block(0..rows, 0..count), source);
+                let mut panel = MatMut::new(block.row(local), rows, width);
+                let (mut done, filled) = (0, width.min(cols - index * width));
+                if filled < width {
+                    panel.fill(0.0);
+                }
+                while done < filled {
+                    let run = rows_from_column(index * width + done, gates, cols / gates);
+                    let count = run.len().min(filled - done);
+                    let source = matrix.row_block(run.start..run.start + count);
+                    let target = panel.reborrow().block(0..rows, done..done + count);
+                    transpose(target, format.convert_columns(source, &mut space));
+                    done += count;
                 }
             }
         });
@@ -112,12 +109,22 @@ impl Panels {
 
     /// What a product reads, which leaves out the padding.
     pub fn bytes(&self) -> usize {
-        self.rows() * gate_columns(self.cols) * size_of::<f32>()
+        self.rows() * self.cols * size_of::<f32>()
     }
 
-    pub(super) fn values(&self) -> &[f32] {
+    /// Each panel after the one before. At a depth of 1 in f32, that is just the columns in order.
+    pub fn values(&self) -> &[f32] {
         &self.values
     }
+}
+
+/// The rows of a matrix that [`Panels::of_gates`] puts side by side from column `col`.
+fn rows_from_column(col: usize, gates: usize, units: usize) -> Range<usize> {
+    let lanes = setup().lanes;
+    let first_unit = col / (gates * lanes) * lanes;
+    let (count, place) = (lanes.min(units - first_unit), col - first_unit * gates);
+    let first_row = place / count * units + first_unit;
+    first_row + place % count..first_row + count
 }
 
 /// Copies some rows of a matrix into its panels. Row `n` of `target` is their place in panel `n`.

@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use super::bf16::pair_columns;
 use super::grid::{Grid, useful_threads};
+use super::on_amx;
+use super::operands::{Right, Start};
 use super::tile::{Strip, TILE_ROWS, UNROLLED};
 use super::{Format, Panels};
 use crate::cpu::memory::{Lookahead, Mat, MatBuf, MatMut, Region, Rows};
@@ -18,22 +20,8 @@ pub(super) const BLOCK_DEPTH: usize = 512;
 const BLOCK_FLOATS: usize = 32 * 1024;
 /// Rows of the left side that pass over one block of the right side.
 const BLOCK_ROWS: usize = 40 * TILE_ROWS;
-
-/// What a product is added to.
-#[derive(Clone, Copy)]
-pub enum Start<'a> {
-    Zero,
-    /// One value for each column of the right side.
-    Bias(&'a [f32]),
-    /// What the output holds.
-    Output,
-}
-
-impl<'a> Start<'a> {
-    pub fn bias(bias: Option<&'a [f32]>) -> Self {
-        bias.map_or(Self::Zero, Self::Bias)
-    }
-}
+/// So few rows that a product waits for the right side's loads.
+const FEW_ROWS: usize = 2;
 
 /// `out = start + left * right`.
 pub fn product(threads: Threads, out: MatMut, start: Start, left: Mat, right: &Panels) {
@@ -47,50 +35,64 @@ pub fn product(threads: Threads, out: MatMut, start: Start, left: Mat, right: &P
         // SAFETY: the grid's blocks do not overlap.
         #[expect(unsafe_code)]
         let out = unsafe { out.write(rows.clone(), cols.clone()) };
-        product_block(out, start, left.row_block(rows), right, 0, cols, &[]);
+        product_block(out, start, left.row_block(rows), Right::new(right, cols), &[]);
     });
 }
 
-/// `out = start + left * right[first_row.., cols]`, on this thread. `cols` must start a panel.
+/// `out = start + left * right`, on this thread.
 ///
 /// Meanwhile it prefetches `soon` or, if that is empty, the rows of `left` that it is about to use.
-pub fn product_block(
-    mut out: MatMut,
-    start: Start,
-    left: Mat,
-    right: &Panels,
-    first_row: usize,
-    cols: Range<usize>,
-    soon: &[Region],
-) {
-    thread_local!(static PAIRS: RefCell<MatBuf> = RefCell::default());
-
-    assert!(out.rows() == left.rows() && first_row + left.cols() <= right.depth());
-    let per_float = right.format().per_float();
+pub fn product_block(mut out: MatMut, start: Start, left: Mat, right: Right, soon: &[Region]) {
+    if right.cols.is_empty() {
+        return;
+    }
+    assert!(out.rows() == left.rows() && right.first_row + left.cols() <= right.panels.depth());
+    let per_float = right.panels.format().per_float();
     // In bf16, `first_row` may be the second of a pair. The left side then starts with a zero.
-    let (first, leading_zeros) = (first_row / per_float, first_row % per_float);
+    let (first, leading_zeros) = (right.first_row / per_float, right.first_row % per_float);
+    let right = Right { first_row: first, ..right };
+    if let Some(amx) = right.panels.format().amx() {
+        return on_amx::product(amx, out, start, left, leading_zeros > 0, &right);
+    }
+    if left.rows() <= FEW_ROWS {
+        // Nothing of the right side is used twice, so there is no gain in blocks.
+        return in_format(out, start, left, leading_zeros > 0, right, &mut Lookahead::new(soon));
+    }
     let depth = (leading_zeros + left.cols()).div_ceil(per_float);
     let column = |depth: usize| (depth * per_float).saturating_sub(leading_zeros).min(left.cols());
     for rows in even_parts(left.rows(), BLOCK_ROWS) {
         for depths in at_least_one_part(depth, BLOCK_DEPTH) {
-            let mut source = left.block(rows.clone(), column(depths.start)..column(depths.end));
+            let source = left.block(rows.clone(), column(depths.start)..column(depths.end));
             let rest = [source.row_block(rows.len().min(TILE_ROWS)..rows.len()).into()];
             let is_first = rows.start + depths.start == 0;
             let soon = &mut Lookahead::new(if is_first && !soon.is_empty() { soon } else { &rest });
-            let out = out.reborrow().block(rows.clone(), 0..cols.len());
+            let out = out.reborrow().block(rows.clone(), 0..right.cols.len());
             let start = if depths.start == 0 { start } else { Start::Output };
-            let (first, cols) = (first + depths.start, cols.clone());
-            match right.format() {
-                Format::F32 => multiply(out, start, &mut source, right, first, cols, soon),
-                Format::Bf16 => PAIRS.with_borrow_mut(|pairs| {
-                    pairs.resize_scratch(rows.len(), depths.len());
-                    let leading_zero = leading_zeros > 0 && depths.start == 0;
-                    let mut left =
-                        Paired { pairs: pairs.view_mut(), source, leading_zero, ready: 0 };
-                    multiply(out, start, &mut left, right, first, cols, soon);
-                }),
-            }
+            let right = Right { first_row: first + depths.start, ..right.clone() };
+            in_format(out, start, source, leading_zeros > 0 && depths.start == 0, right, soon);
         }
+    }
+}
+
+/// [`multiply`] for a left side in f32.
+fn in_format(
+    out: MatMut,
+    start: Start,
+    mut source: Mat,
+    leading_zero: bool,
+    right: Right,
+    soon: &mut Lookahead,
+) {
+    thread_local!(static PAIRS: RefCell<MatBuf> = RefCell::default());
+
+    match right.panels.format() {
+        Format::F32 => multiply(out, start, &mut source, right, soon),
+        Format::Bf16 => PAIRS.with_borrow_mut(|pairs| {
+            let depth = (usize::from(leading_zero) + source.cols()).div_ceil(2);
+            pairs.resize_scratch(source.rows(), depth);
+            let mut left = Paired { pairs: pairs.view_mut(), source, leading_zero, ready: 0 };
+            multiply(out, start, &mut left, right, soon);
+        }),
     }
 }
 
@@ -152,29 +154,28 @@ pub(super) fn multiply<const STEP: usize>(
     mut out: MatMut,
     start: Start,
     left: &mut impl Left<STEP>,
-    right: &Panels,
-    first_row: usize,
-    cols: Range<usize>,
+    right: Right,
     soon: &mut Lookahead,
 ) {
+    let Right { first_row, ref cols, backwards, .. } = right;
     if cols.is_empty() {
         return;
     }
-    let width = setup().panel_width;
+    let (width, format) = (setup().panel_width, right.panels.format());
     let (height, depth) = left.size();
-    assert_eq!((out.rows(), out.cols()), (height, cols.len()));
-    assert!(cols.start.is_multiple_of(width) && cols.end <= right.cols());
-    assert!(first_row + depth <= right.rows());
-    let (out, panel_stride) = (out.raw(), right.rows() * width);
-    let panels = &right.values()[cols.start / width * panel_stride + first_row * width..];
-    let start = match start {
-        Start::Zero => None,
-        Start::Bias(bias) => {
-            Some(Mat::new(&bias[cols.clone()], 1, cols.len()).raw().with_stride(0))
-        }
-        Start::Output => Some(out),
-    };
+    assert_eq!(out.rows(), height);
+    right.check(depth, out.cols());
+    let (out, panels, panel_stride) = (out.raw(), right.values(), right.panel_stride());
+    let start = start.rows(out, cols);
     let first_fetcher = height.div_ceil(TILE_ROWS).saturating_sub(UNROLLED);
+    if (1..=FEW_ROWS).contains(&height) {
+        let (left, panel) = (left.strip(0, 0..height), panels.as_ptr());
+        let strip =
+            Strip::<STEP> { out, start, left, panel, panel_stride, depth, ahead: 0, backwards };
+        // SAFETY: as below.
+        #[expect(unsafe_code)]
+        return unsafe { strip.run(format, height, cols.len(), soon) };
+    }
     let block_panels = (BLOCK_FLOATS / (depth.max(1) * width)).max(1);
     for block in even_parts(cols.len().div_ceil(width), block_panels) {
         let (col, end) = (block.start * width, cols.len().min(block.end * width));
@@ -183,7 +184,7 @@ pub(super) fn multiply<const STEP: usize>(
         let next = if end < cols.len() {
             block.end * panel_stride + first_row * width
         } else {
-            (first_row + depth) % right.rows().max(1) * width
+            (first_row + depth) % right.panels.rows().max(1) * width
         };
         let here = block.start * panel_stride + first_row * width;
         let fetch = |part| (next + part * (depth / UNROLLED) * width) as isize - here as isize;
@@ -196,12 +197,13 @@ pub(super) fn multiply<const STEP: usize>(
                 panel_stride,
                 depth,
                 ahead: index.checked_sub(first_fetcher).map_or(0, fetch),
+                backwards: false,
             };
             // SAFETY: the assertions above put these rows, columns and depths within each
             // operand, and `out` is borrowed exclusively.
             #[expect(unsafe_code)]
             unsafe {
-                strip.run(right.format(), rows.len(), end - col, soon)
+                strip.run(format, rows.len(), end - col, soon)
             };
         }
     }

@@ -5,10 +5,18 @@ use crate::cpu::memory::{LINE, Lookahead, Rows, prefetch};
 use crate::cpu::setup::setup;
 use crate::cpu::simd::{EmulatedPairs, Registers};
 
-/// The rows of a full tile.
-pub const TILE_ROWS: usize = 6;
+/// The rows of a full tile. On NEON each row's factor stays in a register beside the sums, and with six
+/// rows the compiler spills some to the stack.
+pub const TILE_ROWS: usize = if cfg!(target_arch = "aarch64") { 5 } else { 6 };
 /// Steps of the depth in one iteration of the inner loop.
 pub const UNROLLED: usize = 4;
+/// The vectors across a tile of one row.
+const ONE_ROW_VECTORS: usize = 8;
+
+/// The floats in one of a tile's vectors.
+pub fn tile_lanes() -> usize {
+    with_registers!(setup().isa, |registers| registers.lanes())
+}
 
 /// The operands of `out = start + left * right` for a few rows, where `right` is some panels. The
 /// floats of a row of `left` lie `STEP` apart.
@@ -21,6 +29,8 @@ pub struct Strip<const STEP: usize> {
     pub depth: usize,
     /// How far from each panel lies what to prefetch meanwhile: `1 / UNROLLED` as much as is read.
     pub ahead: isize,
+    /// Whether tiles of several panels go from right to left.
+    pub backwards: bool,
 }
 
 impl<const STEP: usize> Strip<STEP> {
@@ -66,13 +76,13 @@ impl<const STEP: usize> Strip<STEP> {
         // enough sums are in flight to hide the latency of a multiply-add.
         unsafe {
             match rows {
-                1 => Tiles::<R, 1, STEP> { strip, registers }.across::<8>(cols, soon),
+                1 => Tiles::<R, 1, STEP> { strip, registers }.across::<ONE_ROW_VECTORS>(cols, soon),
                 2 => Tiles::<R, 2, STEP> { strip, registers }.across::<4>(cols, soon),
                 3 => Tiles::<R, 3, STEP> { strip, registers }.across::<0>(cols, soon),
                 4 => Tiles::<R, 4, STEP> { strip, registers }.across::<0>(cols, soon),
                 5 => Tiles::<R, 5, STEP> { strip, registers }.across::<0>(cols, soon),
-                TILE_ROWS => {
-                    Tiles::<R, TILE_ROWS, STEP> { strip, registers }.across::<0>(cols, soon)
+                6 if const { TILE_ROWS == 6 } => {
+                    Tiles::<R, 6, STEP> { strip, registers }.across::<0>(cols, soon)
                 }
                 _ => panic!("a strip has 1 to {TILE_ROWS} rows, not {rows}"),
             }
@@ -99,10 +109,16 @@ impl<R: Registers, const ROWS: usize, const STEP: usize> Tiles<'_, R, ROWS, STEP
         unsafe {
             // A constant condition keeps the compiler from building tiles that never run.
             if const { WIDE > 0 } {
-                while col + WIDE * lanes <= cols {
-                    self.tile::<WIDE>(col, lanes, soon);
-                    col += WIDE * lanes;
+                let count = cols / (WIDE * lanes);
+                for index in 0..count {
+                    let index = if self.strip.backwards { count - 1 - index } else { index };
+                    self.tile::<WIDE>(index * WIDE * lanes, lanes, soon);
                 }
+                col = count * WIDE * lanes;
+            }
+            if const { WIDE > 4 && R::PANEL_VECTORS < 4 } && col + 4 * lanes <= cols {
+                self.tile::<4>(col, lanes, soon);
+                col += 4 * lanes;
             }
             while col < cols {
                 self.panel(col, width.min(cols - col), soon);
@@ -146,7 +162,7 @@ impl<R: Registers, const ROWS: usize, const STEP: usize> Tiles<'_, R, ROWS, STEP
     #[allow(clippy::needless_range_loop, reason = "the indices also address memory")]
     #[expect(unsafe_code)]
     unsafe fn multiply<const VECTORS: usize>(&self, col: usize, last: usize, soon: &mut Lookahead) {
-        let Strip { out, start, left, panel, panel_stride, depth, ahead } = *self.strip;
+        let Strip { out, start, left, panel, panel_stride, depth, ahead, .. } = *self.strip;
         let registers = self.registers;
         let (lanes, per_panel) = (R::LANES, R::PANEL_VECTORS);
         let (out, start) = (out.from(0, col), start.map(|start| start.from(0, col)));
@@ -254,12 +270,20 @@ mod tests {
     use crate::cpu::memory::MatMut;
 
     #[test]
-    #[should_panic = "a strip has 1 to 6 rows, not 0"]
+    #[should_panic = "rows, not 0"]
     fn a_strip_of_no_rows_is_refused() {
         let nothing = MatMut::new(&mut [], 0, 0).raw();
         let (out, left, panel) = (nothing, nothing, std::ptr::null());
-        let strip =
-            Strip::<1> { out, start: None, left, panel, panel_stride: 0, depth: 0, ahead: 0 };
+        let strip = Strip::<1> {
+            out,
+            start: None,
+            left,
+            panel,
+            panel_stride: 0,
+            depth: 0,
+            ahead: 0,
+            backwards: false,
+        };
         // SAFETY: with no rows and no depth, the operands need hold nothing.
         #[expect(unsafe_code)]
         unsafe {

@@ -42,6 +42,11 @@ impl Rows {
         starts
     }
 
+    #[inline(always)]
+    pub fn stride(self) -> usize {
+        self.stride
+    }
+
     /// Rows that start `stride` apart, from the same first one.
     pub fn with_stride(self, stride: usize) -> Self {
         Self { stride, ..self }

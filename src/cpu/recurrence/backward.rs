@@ -11,7 +11,7 @@ use super::steps::History;
 use crate::Result;
 use crate::cell::Reach;
 use crate::cpu::kernels::elementwise::combine_matrices;
-use crate::cpu::matmul::{Layout, Start, product_block};
+use crate::cpu::matmul::{Layout, Right, Start, product_block};
 use crate::cpu::memory::{Mat, MatBuf, MatMut, Region, SharedMat};
 use crate::cpu::setup::setup;
 use crate::layer_shape::StateParts;
@@ -135,8 +135,11 @@ impl<'a> TimeLoop<'a> {
             let cols = direction.slot_cols(run.first_slot, rows.len());
             // SAFETY: an earlier round wrote these gradients, and this one may not write to them.
             let d_sums = unsafe { self.slots.read(area.tokens.clone(), cols) };
-            let (panels, cols) = (self.panels.of(index), area.cols.clone());
-            product_block(out.reborrow(), start, d_sums, panels, rows.start, cols, soon);
+            let right = Right {
+                first_row: rows.start,
+                ..self.panels.block(index, area.step, area.cols.clone())
+            };
+            product_block(out.reborrow(), start, d_sums, right, soon);
             (start, soon) = (Start::Output, &[]);
         }
     }

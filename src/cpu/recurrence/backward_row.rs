@@ -52,8 +52,9 @@ pub(super) struct CellBlock<'a> {
 
 impl BackwardBlock<'_> {
     #[inline(always)]
-    pub fn rows(&self) -> impl Iterator<Item = BackwardRow<'_>> {
-        (0..self.d_result.rows()).map(|row| BackwardRow { block: self, row })
+    pub fn row(&self, row: usize) -> BackwardRow<'_> {
+        assert!(row < self.d_result.rows());
+        BackwardRow { block: self, row }
     }
 }
 

@@ -6,12 +6,13 @@ use super::schedule::{Cut, Load, Task};
 use super::steps::Steps;
 use crate::Result;
 use crate::cell::{MAX_PHASES, Phase};
-use crate::cpu::matmul::{Layout, Panels, Weight};
+use crate::cpu::matmul::{Format, Layout, Panels, Right, Weight};
 use crate::cpu::memory::Mat;
 use crate::cpu::threads::Threads;
 use crate::layer_shape::{LayerShape, Masks, PerParameter};
 
 /// One direction of one layer, on one batch.
+#[derive(Clone)]
 pub struct Direction<'a> {
     pub shape: LayerShape,
     pub steps: Steps<'a>,
@@ -28,6 +29,11 @@ pub(super) struct PhasePanels<'a>([Option<&'a Panels>; MAX_PHASES]);
 impl<'a> PhasePanels<'a> {
     pub fn of(&self, phase: usize) -> &'a Panels {
         self.0[phase].expect("every phase has a product")
+    }
+
+    /// Some columns of a phase's panels, which are crossed one way in one step and back in the next.
+    pub fn block(&self, phase: usize, step: usize, cols: Range<usize>) -> Right<'a> {
+        Right { backwards: step % 2 == 1, ..Right::new(self.of(phase), cols) }
     }
 }
 
@@ -60,6 +66,21 @@ impl<'a> Direction<'a> {
         self.parameters[parameter].panels(self.threads, layout)
     }
 
+    /// A phase's bias, in the order of its product's sums. See [`Panels::of_gates`].
+    pub(super) fn interleaved_bias(&self, phase: &Phase) -> Result<Option<&'a [f32]>> {
+        let Some(bias) = phase.bias.and_then(|bias| self.parameters.get(bias)) else {
+            return Ok(None);
+        };
+        // As a weight of depth 1, the bias is interleaved and cached by the same code.
+        let matrix = Mat::new(bias.matrix.row(0), bias.matrix.cols(), 1);
+        let column = Weight { matrix, format: Format::F32, cache: bias.cache };
+        Ok(Some(column.panels(Threads::ONE, self.gate_layout(phase))?.values()))
+    }
+
+    pub(super) fn gate_layout(&self, phase: &Phase) -> Layout {
+        Layout::Gates { rows: self.weight_rows(phase, &phase.gates), gates: phase.gates.len() }
+    }
+
     pub(super) fn phase_panels(
         &self,
         layout: impl Fn(&Phase) -> Layout,
@@ -71,6 +92,19 @@ impl<'a> Direction<'a> {
         Ok(PhasePanels(all))
     }
 
+    /// How to divide the steps in `range` among the threads.
+    pub(super) fn cut_for(&self, range: Range<usize>, panels: &PhasePanels) -> Cut {
+        let LayerShape { cell, units, outputs, .. } = self.shape;
+        let load = Load {
+            steps: range.len(),
+            tokens: range.map(|step| self.steps.rows(step).len()).sum(),
+            units,
+            weights: cell.gates * units * outputs,
+            weight_bytes: panels.of(0).bytes(),
+        };
+        self.cut.unwrap_or_else(|| Cut::choose(self.threads.count(), &load))
+    }
+
     /// Runs `rounds` that do the work of the steps in `range`. See [`Cut::run`].
     pub(super) fn run(
         &self,
@@ -79,15 +113,6 @@ impl<'a> Direction<'a> {
         rounds: usize,
         run: &(dyn Fn(usize, &Task) + Sync),
     ) {
-        let LayerShape { cell, units, outputs, .. } = self.shape;
-        let load = Load {
-            steps: range.len(),
-            tokens: range.clone().map(|step| self.steps.rows(step).len()).sum(),
-            units,
-            weights: cell.gates * units * outputs,
-            weight_bytes: panels.of(0).bytes(),
-        };
-        let cut = self.cut.unwrap_or_else(|| Cut::choose(self.threads.count(), &load));
-        cut.run(self.threads, self.steps, range, rounds, run);
+        self.cut_for(range.clone(), panels).run(self.threads, self.steps, range, rounds, run);
     }
 }

@@ -13,22 +13,23 @@ use crate::cpu::simd::{Span, Vector, lanes};
 /// Whoever makes one promises that:
 /// - No other task uses this area of any matrix, or of any slot except the operand's.
 /// - Every matrix is at least as large as `result`. In `slots` that holds for each slot, and in `sums`
-///   for each gate. `bias` has one row for each gate.
+///   for each gate.
 #[derive(Clone, Copy)]
 pub(super) struct ForwardBlock<'a> {
     pub direction: &'a Direction<'a>,
     pub first_col: usize,
     pub result: SharedMat<'a>,
+    /// A second place for the result. It may be the same one.
+    pub result_copy: SharedMat<'a>,
     pub slots: SharedMat<'a>,
     /// The columns from one slot to the next.
     pub units: usize,
     pub slot_count: usize,
     pub operand_slot: Option<usize>,
     pub save: bool,
-    /// The product's sums: a whole vector of each of the `gates`, then the next units, and so on.
+    /// The product's sums: one span of each of the `gates`, then the next units, and so on.
     pub sums: SharedMat<'a>,
     pub gates: usize,
-    pub bias: Option<Mat<'a>>,
     pub hidden: Option<SharedMat<'a>>,
     pub dropped: Option<SharedMat<'a>>,
     pub cell: Option<SharedMat<'a>>,
@@ -37,8 +38,9 @@ pub(super) struct ForwardBlock<'a> {
 
 impl ForwardBlock<'_> {
     #[inline(always)]
-    pub fn rows(&self) -> impl Iterator<Item = ForwardRow<'_>> {
-        (0..self.result.rows()).map(|row| ForwardRow { block: self, row })
+    pub fn row(&self, row: usize) -> ForwardRow<'_> {
+        assert!(row < self.result.rows());
+        ForwardRow { block: self, row }
     }
 }
 
@@ -73,7 +75,7 @@ pub(super) struct ForwardUnits<'a, S> {
 const NOT_GIVEN: &str = "a phase gets the parts of the state that are as wide as its result, and only the first the cell";
 
 impl<S: Simd> ForwardUnits<'_, S> {
-    /// A gate of the input's projection, or what an earlier phase has put in that slot.
+    /// A gate of the input's projection, or what earlier equations have put in that slot.
     #[inline(always)]
     pub fn slot(self, slot: usize) -> Vector<S> {
         assert!(slot < self.block.slot_count);
@@ -84,7 +86,7 @@ impl<S: Simd> ForwardUnits<'_, S> {
         }
     }
 
-    /// Leaves a value for a later phase, and for the backward pass. In inference a token has only the
+    /// Leaves a value for later equations, and for the backward pass. In inference a token has only the
     /// slots of the gates and of the operands, so any other slot is for [`Self::save`] alone.
     #[inline(always)]
     pub fn set_slot(self, slot: usize, value: Vector<S>) {
@@ -108,17 +110,13 @@ impl<S: Simd> ForwardUnits<'_, S> {
     /// first gate.
     #[inline(always)]
     pub fn product(self, gate: usize) -> Vector<S> {
-        let ForwardBlock { sums, gates, bias, .. } = *self.block;
+        let ForwardBlock { sums, gates, .. } = *self.block;
         assert!(gate < gates);
-        let start = self.span.start * gates + gate * lanes::<S>();
-        // SAFETY: the block has this gate, and its sums are padded to whole vectors.
+        let start = self.span.start * gates + gate * self.span.len;
+        // SAFETY: the block has this gate.
         #[expect(unsafe_code)]
         unsafe {
-            let sum = sums.load(self.row, Span { start, len: lanes::<S>(), ..self.span });
-            match bias {
-                Some(bias) => sum + bias.load(gate, self.span),
-                None => sum,
-            }
+            sums.load(self.row, Span { start, ..self.span })
         }
     }
 
@@ -164,10 +162,12 @@ impl<S: Simd> ForwardUnits<'_, S> {
     /// Gives the next phase its operand or, in the last phase, the step its output.
     #[inline(always)]
     pub fn set_result(self, result: Vector<S>) {
-        // SAFETY: the row and the span lie in the result.
+        let result = flush(self.span.simd, result);
+        // SAFETY: the row and the span lie in both matrices.
         #[expect(unsafe_code)]
         unsafe {
-            self.block.result.store(self.row, self.span, flush(self.span.simd, result))
+            self.block.result.store(self.row, self.span, result);
+            self.block.result_copy.store(self.row, self.span, result);
         }
     }
 

@@ -1,6 +1,8 @@
 //! The gradients of the input and of the parameters. They are large products over what the backward
 //! time loop has left in the slots.
 
+use std::ops::Range;
+
 use super::direction::Direction;
 use super::steps::History;
 use crate::Result;
@@ -33,18 +35,21 @@ pub fn add_input_gradient(
     Ok(())
 }
 
-/// Calls `add` with every term of the parameters' gradients. Each parameter gets at least one.
+/// Calls `add` with every term that `all_tokens` add to the parameters' gradients. Each parameter gets
+/// at least one.
 pub fn for_each_term(
     direction: &Direction,
     slots: Mat,
     input: Mat,
     history: History,
+    all_tokens: Range<usize>,
     mut add: impl FnMut(Term) -> Result<()>,
 ) -> Result<()> {
     let shape = direction.shape;
     // A block of tokens stays in cache for all its products.
     let block_tokens = outer_rows(direction.parameters[WEIGHT_HH].format);
-    for tokens in at_least_one_part(input.rows(), block_tokens) {
+    for tokens in at_least_one_part(all_tokens.len(), block_tokens) {
+        let tokens = all_tokens.start + tokens.start..all_tokens.start + tokens.end;
         let slots_from = |slot, len| slots.block(tokens.clone(), direction.slot_cols(slot, len));
         add(Term::Product {
             weight: WEIGHT_IH,

@@ -13,7 +13,10 @@ mod cells;
 mod direction;
 mod forward;
 mod forward_row;
+mod forward_step;
 mod gradients;
+mod pipeline;
+mod repeats;
 mod schedule;
 mod steps;
 
@@ -24,4 +27,5 @@ pub use backward::{Backward, backward};
 pub use direction::Direction;
 pub use forward::{Forward, Workspace, forward};
 pub use gradients::{Term, add_input_gradient, for_each_term};
+pub use pipeline::{Layer, pipeline, suits_pipeline};
 pub use steps::{History, Steps};

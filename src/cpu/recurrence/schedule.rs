@@ -36,6 +36,11 @@ pub struct Load {
     pub weight_bytes: usize,
 }
 
+/// Whether weights of this size stay in L2 from one step to the next.
+pub fn stays_cached(bytes: usize) -> bool {
+    bytes <= setup().l2_bytes / 10 * 7
+}
+
 impl Cut {
     /// The cut that uses the most threads, and of those the one with the most groups that have rows
     /// enough. A group needs many more rows if the weights do not fit in L2.
@@ -45,10 +50,11 @@ impl Cut {
             return Self { groups: 1, parts: 1 };
         }
         let rows = load.tokens / load.steps;
-        let is_cached = load.weight_bytes <= setup().l2_bytes / 10 * 7;
+        let is_cached = stays_cached(load.weight_bytes);
         let rows_needed = if is_cached { ROWS_FOR_CACHED } else { ROWS_FOR_STREAMED };
         let with_groups = |groups: usize| {
-            let work = (rows / groups).saturating_mul(load.weights);
+            // One row waits for its loads, and takes as long as two.
+            let work = (rows / groups).max(2).saturating_mul(load.weights);
             let useful = (load.units / setup().panel_width).min(work / PART_WORK);
             Self { groups, parts: (threads / groups).min(useful).max(1) }
         };
@@ -78,9 +84,16 @@ impl Cut {
             if group == self.groups {
                 return widest;
             }
-            let is_far_enough =
-                |&first: &usize| tokens_before(first) * self.groups >= tokens * group;
-            (0..widest).find(is_far_enough).unwrap_or(widest)
+            let (mut low, mut high) = (0, if group == 0 { 0 } else { widest });
+            while low < high {
+                let middle = low.midpoint(high);
+                if tokens_before(middle) * self.groups >= tokens * group {
+                    high = middle;
+                } else {
+                    low = middle + 1;
+                }
+            }
+            low
         };
         let within_group = threads.at_most(self.parts);
         threads.for_each(self.groups, &|group| {

@@ -51,6 +51,11 @@ impl Steps<'_> {
         if step == 0 { 0..0 } else { self.rows(step - 1) }
     }
 
+    /// The count of sequences in the step after.
+    pub(super) fn live_after(self, step: usize) -> usize {
+        if step + 1 == self.count() { 0 } else { self.rows(step + 1).len() }
+    }
+
     /// The hidden state that a sequence brings to a step.
     pub(super) fn state_before<'m>(
         self,

@@ -58,13 +58,30 @@ pub fn exp_of_negative<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
     x.simd_lt(-69.0).select(constant(simd, 0.0), exp_within_range(simd, x))
 }
 
+/// From the coefficients of `p(x²)`, those of `factor * p((scale * x)²)`.
+#[inline(always)]
+fn rescaled(mut coefficients: [f32; 5], scale: f32, mut factor: f32) -> [f32; 5] {
+    for coefficient in coefficients.iter_mut().rev() {
+        *coefficient *= factor;
+        factor *= scale * scale;
+    }
+    coefficients
+}
+
+/// `scale * tanh(scale * x)`. The scale is a power of 2, so it goes into the constants at no cost.
+#[inline(always)]
+fn scaled_tanh<S: Simd>(simd: S, x: Vector<S>, scale: f32) -> Vector<S> {
+    // The small term keeps the square of a small number, and its products, from being subnormal.
+    let square = x.mul_add(x, 1e-25);
+    let numerator = polynomial(simd, square, rescaled(TANH_NUMERATOR, scale, scale * scale));
+    let denominator = polynomial(simd, square, rescaled(TANH_DENOMINATOR, scale, 1.0));
+    let is_saturated = square.simd_gt(SATURATED * SATURATED / (scale * scale));
+    is_saturated.select(constant(simd, scale).copysign(x), x * numerator / denominator)
+}
+
 #[inline(always)]
 pub fn tanh<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
-    // The small term keeps the square of a small number from being subnormal.
-    let square = x.mul_add(x, NEGLIGIBLE);
-    let y =
-        x * polynomial(simd, square, TANH_NUMERATOR) / polynomial(simd, square, TANH_DENOMINATOR);
-    square.simd_gt(SATURATED * SATURATED).select(constant(simd, 1.0).copysign(x), y)
+    scaled_tanh(simd, x, 1.0)
 }
 
 /// The logistic function, accurate in relative terms far into its lower tail.
@@ -76,7 +93,7 @@ pub fn sigmoid<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
 /// The logistic function for gates. It closes to exactly 0, so products of gates are never subnormal.
 #[inline(always)]
 pub fn gate<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
-    tanh(simd, x * 0.5).mul_add(0.5, 0.5)
+    scaled_tanh(simd, x, 0.5) + 0.5
 }
 
 #[inline(always)]

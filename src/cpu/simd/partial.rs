@@ -51,7 +51,7 @@ pub fn store<S: Simd>(simd: S, values: &mut [f32], vector: Vector<S>) {
             return _mm512_mask_storeu_ps(to, first_of_16(values.len()), _mm512_loadu_ps(from));
         }
         if lanes.len() == 8 && simd.level().as_avx2().is_some() {
-            return _mm256_maskstore_ps(to, first_of_8(values.len()), _mm256_loadu_ps(from));
+            return store_first_of_8(values, _mm256_loadu_ps(from));
         }
     }
     values.copy_from_slice(&lanes[..values.len()]);
@@ -61,6 +61,31 @@ pub fn store<S: Simd>(simd: S, values: &mut [f32], vector: Vector<S>) {
 #[inline(always)]
 pub fn first_of_16(count: usize) -> __mmask16 {
     ((1u32 << count.min(16)) - 1) as __mmask16
+}
+
+/// Stores four, two and one floats as needed. AVX2's masked store takes dozens of cycles on AMD.
+///
+/// # Safety
+/// The CPU must have AVX2.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+#[expect(unsafe_code)]
+unsafe fn store_first_of_8(mut values: &mut [f32], vector: __m256) {
+    // SAFETY: the caller vouches for the instructions, and each store fills what was split off for it.
+    unsafe {
+        let mut rest = _mm256_castps256_ps128(vector);
+        if let Some(four) = values.split_off_mut(..4) {
+            _mm_storeu_ps(four.as_mut_ptr(), rest);
+            rest = _mm256_extractf128_ps::<1>(vector);
+        }
+        if let Some(two) = values.split_off_mut(..2) {
+            _mm_storeu_si64(two.as_mut_ptr().cast(), _mm_castps_si128(rest));
+            rest = _mm_movehl_ps(rest, rest);
+        }
+        if let Some(one) = values.first_mut() {
+            *one = _mm_cvtss_f32(rest);
+        }
+    }
 }
 
 /// # Safety

@@ -15,7 +15,7 @@ pub struct Unpaired<V> {
 pub trait Registers: Copy {
     type Vector: Copy;
     const LANES: usize;
-    /// Vectors across a panel: 24 sums fit in the 32 registers of AVX-512 and NEON, and 12 in 16.
+    /// Vectors across a panel: four with the 32 registers of AVX-512 and NEON, and two with 16.
     const PANEL_VECTORS: usize;
 
     /// Runs `body` with the instructions enabled in whatever is inlined into it.
@@ -55,6 +55,11 @@ pub trait Registers: Copy {
 
     /// The earlier and the later numbers of bf16 pairs, as floats.
     fn unpair(self, pairs: Self::Vector) -> Unpaired<Self::Vector>;
+
+    #[inline(always)]
+    fn lanes(self) -> usize {
+        Self::LANES
+    }
 
     #[inline(always)]
     fn panel_width(self) -> usize {

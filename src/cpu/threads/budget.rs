@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use super::claims;
 use super::rayon_workers::RayonWorkers;
 use super::region::RegionWorkers;
+use super::stopwatch::timed;
 use super::team::Workers;
 use crate::cpu::memory::MatMut;
 use crate::parts::part;
@@ -45,7 +46,7 @@ impl Threads {
     pub fn for_each(self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
         match self.count.min(tasks) {
             0 | 1 => (0..tasks).for_each(task),
-            members => claims::for_each(self.workers, members, tasks, task),
+            members => timed(|| claims::for_each(self.workers, members, tasks, task)),
         }
     }
 
@@ -54,7 +55,7 @@ impl Threads {
     pub fn for_rounds(self, rounds: usize, task: &(dyn Fn(usize, usize) + Sync)) {
         match self.count {
             1 => (0..rounds).for_each(|round| task(round, 0)),
-            parts => claims::for_rounds(self.workers, rounds, parts, task),
+            parts => timed(|| claims::for_rounds(self.workers, rounds, parts, task)),
         }
     }
 

@@ -10,6 +10,7 @@ mod budget;
 mod claims;
 mod rayon_workers;
 mod region;
+mod stopwatch;
 mod sync;
 mod team;
 
@@ -18,3 +19,4 @@ mod fork;
 
 pub use budget::{CHUNK, Threads};
 pub use region::{OpenRegion, in_region};
+pub use stopwatch::time_in_teams;

@@ -73,6 +73,18 @@ impl GradientSum {
         Self { mode: Mode::DeferSmallProducts, ..Self::new(weight) }
     }
 
+    /// A new sum for the same parameter, which defers nothing.
+    pub(in crate::ops) fn empty_like(&self) -> Self {
+        Self {
+            total: None,
+            shape: self.shape.clone(),
+            device: self.device.clone(),
+            mode: if self.mode == Mode::Ignore { Mode::Ignore } else { Mode::AddAtOnce },
+            cpu_backlogs: Vec::new(),
+            gpu_backlogs: Vec::new(),
+        }
+    }
+
     pub fn has_backlog(&self) -> bool {
         !(self.cpu_backlogs.is_empty() && self.gpu_backlogs.is_empty())
     }

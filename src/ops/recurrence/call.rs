@@ -10,7 +10,8 @@ use crate::ops::Weight;
 /// part that the cell lacks.
 pub type LayerState = StateParts<Option<Tensor>>;
 
-/// The layers that one call runs. cuDNN takes any number of one width, and our own kernels one.
+/// The layers that one call runs. cuDNN takes any number of one width, and our own kernels one, or on
+/// the CPU those that [suit a pipeline](super::suits_pipeline).
 pub struct Call {
     pub cell: Cell,
     /// The sizes of the first layer.

@@ -25,6 +25,10 @@ pub fn forward(
     save: bool,
 ) -> Result<(Outputs, Option<Record>)> {
     match backend {
+        Backend::Cpu if initial.len() > 1 => {
+            assert!(!save, "the CPU takes several layers only in inference");
+            Ok((on_cpu::pipeline(call, &input, initial)?, None))
+        }
         Backend::Cpu => {
             let (outputs, record) = on_cpu::forward(call, input, &initial[0], save)?;
             Ok((outputs, record.map(Box::new).map(Record::Cpu)))

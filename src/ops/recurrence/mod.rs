@@ -12,4 +12,5 @@ mod stream;
 
 pub use call::{Call, InputGradients, LayerState, OutputGradients, Outputs, PackOrder};
 pub use dispatch::{Record, forward};
+pub use on_cpu::suits_pipeline;
 pub use stream::Stream;

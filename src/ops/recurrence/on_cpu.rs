@@ -1,4 +1,4 @@
-//! One layer on the CPU. Each direction runs on its own part of the threads, so that its weights and
+//! Layers on the CPU. Each direction runs on its own part of the threads, so that its weights and
 //! activations stay in their caches.
 
 use super::call::{Call, InputGradients, LayerState, OutputGradients, Outputs};
@@ -10,9 +10,17 @@ use crate::cpu::recurrence::{
 use crate::cpu::threads::Threads;
 use crate::device::HOST;
 use crate::error::check_size;
-use crate::layer_shape::{PerParameter, StateParts};
-use crate::ops::{GradientSum, Weight, gather};
+use crate::layer_shape::{LayerShape, PerParameter, StateParts};
+use crate::ops::{Gradient, GradientSum, Weight, gather};
+use crate::parts::part;
 use crate::{Result, Tensor};
+
+/// The most parameters in a direction of a small layer.
+const SMALL_LAYER: usize = 1 << 16;
+/// The most tokens in one part of a small layer's gradients, until there are [`MOST_PARTS`].
+const PART_TOKENS: usize = 512;
+/// Each part holds a copy of the gradients.
+const MOST_PARTS: usize = 64;
 
 pub struct CpuRecord {
     call: Call,
@@ -46,7 +54,10 @@ pub fn forward(
     let mut passes = Vec::new();
     for (index, (output, state)) in outputs.zip(split_state(&mut state, count)?).enumerate() {
         let cells = own_cells.next();
-        passes.push((index, Forward { input: x, output, cells, state, from_zero, save }));
+        passes.push((
+            index,
+            Forward { input: x, is_projected: false, output, cells, state, from_zero, save },
+        ));
     }
     drop(own_cells);
     let slots = Threads::all().split_among(passes, |threads, (index, pass)| {
@@ -65,6 +76,30 @@ pub fn forward(
         slots,
     });
     Ok((outputs, record))
+}
+
+/// Whether `layers` as wide as `first` are fastest in one call, where they have one direction and no
+/// masks, and save nothing.
+pub fn suits_pipeline(first: LayerShape, layers: usize, steps: usize, tokens: usize) -> bool {
+    cpu::suits_pipeline(Threads::all(), first, layers, steps, tokens)
+}
+
+/// Several such layers.
+pub fn pipeline(call: Call, input: &Tensor, initial: &[LayerState]) -> Result<Outputs> {
+    assert!(call.directions == 1 && !call.keep_cells);
+    let mut states = initial.iter().map(|state| call.sorted(state)).collect::<Result<Vec<_>>>()?;
+    let mut output = Tensor::unfilled(HOST, &[input.shape()[0], call.shape.outputs])?;
+    let mut layers = Vec::new();
+    for (index, state) in states.iter_mut().enumerate() {
+        layers.push(cpu::Layer {
+            direction: call.direction(index, Threads::ONE)?,
+            state: state.as_mut().try_map(|part| part.matrix_mut(1))?,
+            from_zero: initial[index].hidden.is_none(),
+        });
+    }
+    cpu::pipeline(Threads::all(), layers, input.matrix(1)?, output.matrix_mut(1)?)?;
+    let states = states.iter().map(|state| call.unsorted(state)).collect::<Result<_>>()?;
+    Ok(Outputs { output, cells: None, states })
 }
 
 impl CpuRecord {
@@ -88,15 +123,47 @@ impl CpuRecord {
                 let pass =
                     Backward { slots: slots.view_mut(), history, d_output, d_cells, d_state };
                 cpu::backward(&direction, pass)?;
-                cpu::for_each_term(&direction, slots.view(), input.matrix(1)?, history, |term| {
-                    add_term(threads, term, sums)
-                })
+                add_parameter_gradients(&direction, slots.view(), input.matrix(1)?, history, sums)
             });
         ends.into_iter().collect::<Result<()>>()?;
 
         let d_input = wants_input.then(|| call.input_gradient(input.shape(), slots)).transpose()?;
         Ok(InputGradients { input: d_input, states: vec![call.unsorted(&d_state)?] })
     }
+}
+
+/// The threads divide each product by its result. A small layer's results are too small for that, so
+/// its tokens are divided, and each part has sums of its own. The parts depend only on the sizes.
+fn add_parameter_gradients(
+    direction: &Direction,
+    slots: Mat,
+    input: Mat,
+    history: History,
+    sums: &mut PerParameter<GradientSum>,
+) -> Result<()> {
+    let add_tokens = |direction: &Direction, tokens, sums: &mut PerParameter<GradientSum>| {
+        let add = |term: Term| add_term(direction.threads, term, sums);
+        cpu::for_each_term(direction, slots, input, history, tokens, add)
+    };
+    let sizes = direction.parameters.iter().map(|(_, own)| own.matrix.rows() * own.matrix.cols());
+    // A power of two divides evenly among the usual counts of threads.
+    let parts = input.rows().div_ceil(PART_TOKENS).next_power_of_two().min(MOST_PARTS);
+    if parts == 1 || sizes.sum::<usize>() > SMALL_LAYER {
+        return add_tokens(direction, 0..input.rows(), sums);
+    }
+    let alone = Direction { threads: Threads::ONE, ..direction.clone() };
+    let all = direction.threads.map(0..parts, |index| {
+        let mut own = sums.map(GradientSum::empty_like);
+        add_tokens(&alone, part(input.rows(), 1, parts, index), &mut own).map(|()| own)
+    });
+    for own in all {
+        for ((_, sum), own) in sums.iter_mut().zip(own?.into_values()) {
+            if let Some(Gradient::Dense(term)) = own.total {
+                sum.add(term)?;
+            }
+        }
+    }
+    Ok(())
 }
 
 fn add_term(threads: Threads, term: Term, sums: &mut PerParameter<GradientSum>) -> Result<()> {
@@ -120,9 +187,12 @@ fn split_state(
 
 impl Call {
     fn direction(&self, index: usize, threads: Threads) -> Result<Direction<'_>> {
+        let (layer, reverse) = (index / self.directions, index % self.directions == 1);
+        let inputs =
+            if layer == 0 { self.shape.inputs } else { self.directions * self.shape.outputs };
         Ok(Direction {
-            shape: self.shape,
-            steps: Steps { offsets: &self.order.step_offsets, reverse: index == 1 },
+            shape: LayerShape { inputs, ..self.shape },
+            steps: Steps { offsets: &self.order.step_offsets, reverse },
             parameters: self.weights[index].try_map(Weight::on_cpu)?,
             masks: self.masks.try_map(|mask| self.columns_of(index, mask))?,
             threads,

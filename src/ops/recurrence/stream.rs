@@ -68,7 +68,15 @@ impl Stream {
         };
         self.output.resize(batch, shape.outputs)?;
         let output = self.output.view_mut();
-        let pass = Forward { input, output, cells: None, state, from_zero: false, save: false };
+        let pass = Forward {
+            input,
+            is_projected: false,
+            output,
+            cells: None,
+            state,
+            from_zero: false,
+            save: false,
+        };
         forward(&direction, pass, &mut self.space)
     }
 }

@@ -4,34 +4,55 @@
 use fearless_simd::Simd;
 
 use crate::cell::Reach;
-use crate::cpu::recurrence::backward_row::{BackwardBlock, BackwardRow, BackwardUnits};
-use crate::cpu::recurrence::forward_row::{ForwardBlock, ForwardRow, ForwardUnits};
+use crate::cpu::recurrence::backward_row::{BackwardBlock, BackwardUnits};
+use crate::cpu::recurrence::forward_row::{ForwardBlock, ForwardUnits};
+
+/// Rows whose gates stay in cache from the first pass to the second.
+const ROWS_TOGETHER: usize = 16;
 
 /// The equations for one vector of units, in a phase with `Reach::Unit`.
 pub(super) trait UnitEquations {
+    /// A first pass, which may leave values in the slots for [`Self::forward`]. One activation that
+    /// waits for another is too long a chain for the CPU to overlap with the next units' work.
+    #[inline(always)]
+    fn open_gates<S: Simd>(_: S, _: ForwardUnits<S>) {}
+
     fn forward<S: Simd>(simd: S, at: ForwardUnits<S>);
     fn backward<S: Simd>(simd: S, at: BackwardUnits<S>);
 }
 
-/// The equations for one token, in a phase with `Reach::Row`. They can pass over its units many times.
-pub(super) trait RowEquations {
-    const REACH: Reach = Reach::Row;
+/// The equations for a task's whole area. With `Reach::Row` it has all of each token's units, and they
+/// can pass over those many times.
+pub(super) trait BlockEquations {
+    const REACH: Reach;
 
-    fn forward<S: Simd>(simd: S, row: ForwardRow);
-    fn backward<S: Simd>(simd: S, row: BackwardRow);
+    fn forward<S: Simd>(simd: S, block: &ForwardBlock);
+    fn backward<S: Simd>(simd: S, block: &BackwardBlock);
 }
 
-impl<E: UnitEquations> RowEquations for E {
+impl<E: UnitEquations> BlockEquations for E {
     const REACH: Reach = Reach::Unit;
 
     #[inline(always)]
-    fn forward<S: Simd>(simd: S, row: ForwardRow) {
-        for_spans!(simd, row.units(), |span| <E as UnitEquations>::forward(simd, row.at(span)));
+    fn forward<S: Simd>(simd: S, block: &ForwardBlock) {
+        let (count, units) = (block.result.rows(), block.result.cols());
+        // With the rows in the inner loop, the checks of a span are made once for all of them.
+        for first in (0..count).step_by(ROWS_TOGETHER) {
+            let rows = first..count.min(first + ROWS_TOGETHER);
+            for_spans!(simd, units, |span| for row in rows.clone() {
+                E::open_gates(simd, block.row(row).at(span));
+            });
+            for_spans!(simd, units, |span| for row in rows.clone() {
+                E::forward(simd, block.row(row).at(span));
+            });
+        }
     }
 
     #[inline(always)]
-    fn backward<S: Simd>(simd: S, row: BackwardRow) {
-        for_spans!(simd, row.units(), |span| <E as UnitEquations>::backward(simd, row.at(span)));
+    fn backward<S: Simd>(simd: S, block: &BackwardBlock) {
+        for row in (0..block.d_result.rows()).map(|row| block.row(row)) {
+            for_spans!(simd, row.units(), |span| E::backward(simd, row.at(span)));
+        }
     }
 }
 
@@ -45,25 +66,11 @@ pub(super) struct Compiled {
 impl Compiled {
     /// Each loop works on its own copy of the block. The compiler then knows that no store changes
     /// it, and keeps its fields in registers.
-    pub fn of<E: RowEquations>() -> Self {
+    pub fn of<E: BlockEquations>() -> Self {
         Self {
             reach: E::REACH,
-            forward: |block| {
-                vectorized!(|simd| {
-                    let block = *block;
-                    for row in block.rows() {
-                        E::forward(simd, row);
-                    }
-                })
-            },
-            backward: |block| {
-                vectorized!(|simd| {
-                    let block = *block;
-                    for row in block.rows() {
-                        E::backward(simd, row);
-                    }
-                })
-            },
+            forward: |block| vectorized!(|simd| E::forward(simd, &{ *block })),
+            backward: |block| vectorized!(|simd| E::backward(simd, &{ *block })),
         }
     }
 }

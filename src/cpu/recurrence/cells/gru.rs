@@ -18,15 +18,20 @@ pub struct Gru;
 
 impl UnitEquations for Gru {
     #[inline(always)]
-    fn forward<S: Simd>(simd: S, at: ForwardUnits<S>) {
+    fn open_gates<S: Simd>(simd: S, at: ForwardUnits<S>) {
         let reset = gate(simd, at.slot(RESET) + at.product(RESET));
         let update = gate(simd, at.slot(UPDATE) + at.product(UPDATE));
+        at.set_slot(RESET, reset);
+        at.set_slot(UPDATE, update);
+    }
+
+    #[inline(always)]
+    fn forward<S: Simd>(simd: S, at: ForwardUnits<S>) {
+        let (reset, update) = (at.slot(RESET), at.slot(UPDATE));
         let recurrent = at.product(CANDIDATE);
         let candidate = tanh(simd, reset.mul_add(recurrent, at.slot(CANDIDATE)));
         at.set_result(update.mul_add(at.hidden() - candidate, candidate));
 
-        at.save(RESET, reset);
-        at.save(UPDATE, update);
         at.save(CANDIDATE, candidate);
         at.save(RECURRENT, recurrent);
     }

@@ -17,20 +17,23 @@ pub struct Lstm;
 
 impl UnitEquations for Lstm {
     #[inline(always)]
-    fn forward<S: Simd>(simd: S, at: ForwardUnits<S>) {
+    fn open_gates<S: Simd>(simd: S, at: ForwardUnits<S>) {
         let input = gate(simd, at.slot(INPUT) + at.product(INPUT));
         let forget = gate(simd, at.slot(FORGET) + at.product(FORGET));
         let candidate = tanh(simd, at.slot(CANDIDATE) + at.product(CANDIDATE));
         let output = gate(simd, at.slot(OUTPUT) + at.product(OUTPUT));
-        let old_cell = at.cell();
-        let cell = forget.mul_add(old_cell, input * candidate);
-        at.set_result(output * tanh(simd, cell));
-        at.set_cell(cell);
+        at.set_slot(INPUT, input);
+        at.set_slot(FORGET, forget);
+        at.set_slot(CANDIDATE, candidate);
+        at.set_slot(OUTPUT, output);
+    }
 
-        at.save(INPUT, input);
-        at.save(FORGET, forget);
-        at.save(CANDIDATE, candidate);
-        at.save(OUTPUT, output);
+    #[inline(always)]
+    fn forward<S: Simd>(simd: S, at: ForwardUnits<S>) {
+        let old_cell = at.cell();
+        let cell = at.slot(FORGET).mul_add(old_cell, at.slot(INPUT) * at.slot(CANDIDATE));
+        at.set_result(at.slot(OUTPUT) * tanh(simd, cell));
+        at.set_cell(cell);
         at.save(OLD_CELL, old_cell);
     }
 

@@ -38,6 +38,6 @@ pub(super) fn backward(phase: &Phase, block: &BackwardBlock) {
 fn for_phase(phase: &Phase) -> Compiled {
     let compiled = compiled(phase.equations);
     let gets_enough = compiled.reach == Reach::Unit || phase.reach == Reach::Row;
-    assert!(gets_enough, "a phase with `RowEquations` must declare `Reach::Row`");
+    assert!(gets_enough, "a phase whose equations read whole rows must declare `Reach::Row`");
     compiled
 }

@@ -3,9 +3,10 @@
 
 use fearless_simd::prelude::*;
 
-use super::equations::RowEquations;
-use crate::cpu::recurrence::backward_row::BackwardRow;
-use crate::cpu::recurrence::forward_row::ForwardRow;
+use super::equations::BlockEquations;
+use crate::cell::Reach;
+use crate::cpu::recurrence::backward_row::{BackwardBlock, BackwardRow};
+use crate::cpu::recurrence::forward_row::{ForwardBlock, ForwardRow};
 use crate::cpu::simd::Vector;
 use crate::cpu::simd::math::{tanh, tanh_slope};
 
@@ -22,9 +23,27 @@ fn inverse_rms(sum_of_squares: f32, units: usize) -> f32 {
 
 pub struct NormalizedTanh;
 
-impl RowEquations for NormalizedTanh {
+impl BlockEquations for NormalizedTanh {
+    const REACH: Reach = Reach::Row;
+
     #[inline(always)]
-    fn forward<S: Simd>(simd: S, row: ForwardRow) {
+    fn forward<S: Simd>(simd: S, block: &ForwardBlock) {
+        for row in 0..block.result.rows() {
+            Self::forward_row(simd, block.row(row));
+        }
+    }
+
+    #[inline(always)]
+    fn backward<S: Simd>(simd: S, block: &BackwardBlock) {
+        for row in 0..block.d_result.rows() {
+            Self::backward_row(simd, block.row(row));
+        }
+    }
+}
+
+impl NormalizedTanh {
+    #[inline(always)]
+    fn forward_row<S: Simd>(simd: S, row: ForwardRow) {
         let mut squares = Vector::<S>::splat(simd, 0.0);
         for_spans!(simd, row.units(), |span| {
             let at = row.at(span);
@@ -40,7 +59,7 @@ impl RowEquations for NormalizedTanh {
     }
 
     #[inline(always)]
-    fn backward<S: Simd>(simd: S, row: BackwardRow) {
+    fn backward_row<S: Simd>(simd: S, row: BackwardRow) {
         let mut squares = Vector::<S>::splat(simd, 0.0);
         for_spans!(simd, row.units(), |span| {
             squares += row.at(span).slot(SUM) * row.at(span).slot(SUM)

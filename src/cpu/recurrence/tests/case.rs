@@ -135,6 +135,7 @@ impl Case {
         let mut space = Workspace::default();
         let pass = Forward {
             input: input.view(),
+            is_projected: false,
             output: output.view_mut(),
             cells: shape.cell.has_cell_state.then(|| cells.view_mut()),
             state: state.as_mut().map(Matrix::view_mut),
@@ -199,7 +200,7 @@ fn parameter_gradients(
         }
         Ok(())
     };
-    recurrence::for_each_term(direction, slots, input, history, add).unwrap();
+    recurrence::for_each_term(direction, slots, input, history, 0..input.rows(), add).unwrap();
     sums
 }
 
