@@ -1,7 +1,7 @@
 //! Matrix products.
 //!
 //! The right side is laid out in *panels*, each a few vectors wide. A *tile* is the part of the
-//! result that is summed in registers: up to six rows of one panel. A *strip* is a row of tiles, and
+//! result that is summed in registers: up to five or six rows of one panel. A *strip* is a row of tiles, and
 //! a *block* is the part of an operand that stays in a cache while strips pass over it. The *depth*
 //! is the dimension that is summed over.
 
@@ -25,4 +25,4 @@ pub use operands::{Right, Start};
 pub use outer::{outer_product, outer_rows};
 pub use panels::{Panels, gate_grain};
 pub use product::{product, product_block};
-pub use tile::TILE_ROWS;
+pub use tile::{TILE_ROWS, tile_lanes};

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::steps::Steps;
 use crate::cell::{Declaration, MAX_PHASES, Reach};
+use crate::cpu::matmul::tile_lanes;
 use crate::cpu::setup::setup;
 use crate::cpu::threads::Threads;
 use crate::parts::part;
@@ -15,6 +16,8 @@ const THREAD_WORK: usize = 1 << 19;
 /// Rows that keep the register tile busy on weights from L2, and on weights from further away.
 const ROWS_FOR_CACHED: usize = 4;
 const ROWS_FOR_STREAMED: usize = 36;
+/// The same on weights of up to twice L2's room, where narrow vectors leave more time for each load.
+const ROWS_FOR_NEARLY_CACHED: usize = 8;
 
 /// How a time loop is cut. There is one thread for each part of each group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +44,16 @@ pub fn stays_cached(bytes: usize) -> bool {
     bytes <= setup().l2_bytes / 10 * 7
 }
 
+fn rows_for_full_speed(weight_bytes: usize) -> usize {
+    if stays_cached(weight_bytes) {
+        ROWS_FOR_CACHED
+    } else if stays_cached(weight_bytes / 2) && tile_lanes() <= 8 {
+        ROWS_FOR_NEARLY_CACHED
+    } else {
+        ROWS_FOR_STREAMED
+    }
+}
+
 impl Cut {
     /// The cut that uses the most threads, and of those the one with the most groups that have rows
     /// enough. A group needs many more rows if the weights do not fit in L2.
@@ -50,8 +63,7 @@ impl Cut {
             return Self { groups: 1, parts: 1 };
         }
         let rows = load.tokens / load.steps;
-        let is_cached = stays_cached(load.weight_bytes);
-        let rows_needed = if is_cached { ROWS_FOR_CACHED } else { ROWS_FOR_STREAMED };
+        let rows_needed = rows_for_full_speed(load.weight_bytes);
         let with_groups = |groups: usize| {
             // One row waits for its loads, and takes as long as two.
             let work = (rows / groups).max(2).saturating_mul(load.weights);
