@@ -26,6 +26,7 @@ PATIENT_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESH
 
 USUAL_SUITES: dict[str, Callable[[Bench], object]] = {
     "layers": layers.layers,
+    "small": layers.small,
     "threads": costs.threads,
     "regularisers": costs.regularisers,
     "vanishing": costs.vanishing,
@@ -92,7 +93,7 @@ def main() -> None:
         os.execve(sys.executable, sys.orig_argv, os.environ | PATIENT_ALLOCATOR)
     if not flags.measure and flags.suites != ["python"]:
         build("--example", "measure", "--features", "cuda")
-    if {"layers", "cores"} & set(flags.suites) and not flags.no_rust_peers:
+    if {"layers", "small", "cores"} & set(flags.suites) and not flags.no_rust_peers:
         build("--manifest-path", "benches/peers/Cargo.toml")
     torch.set_num_threads(flags.threads)
     torch.set_flush_denormal(True)

@@ -8,7 +8,7 @@ import torch
 
 from .harness import Bench, Race, summarise
 from .peers import AUTOCAST, peers
-from .shapes import SHAPES, job_for, operations
+from .shapes import SHAPES, SMALL_SHAPES, job_for, operations
 
 
 def layers(bench: Bench) -> None:
@@ -31,6 +31,14 @@ def layers(bench: Bench) -> None:
         from .chart import draw
 
         draw(results, bench.chart)
+
+
+def small(bench: Bench) -> None:
+    """Large batches in small layers, and single streams."""
+    for mode in ("inference", "training"):
+        for name in SMALL_SHAPES:
+            job = job_for(name, mode == "training", bench.shrink)
+            bench.race(f"{name} {mode}", job, peers(bench, job), operations(job))
 
 
 def cores(bench: Bench) -> None:

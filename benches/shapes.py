@@ -25,7 +25,8 @@ SMALL_SHAPES = {
 
 
 def job_for(name: str, train: bool, shrink: int = 1) -> Job:
-    cell, inputs, hidden, layers, directions, batch, median, deviation = (SHAPES | SMALL_SHAPES)[name]
+    shape = (SHAPES | SMALL_SHAPES)[name]
+    cell, inputs, hidden, layers, directions, batch, median, deviation = shape
     spread = [NormalDist().inv_cdf((index + 0.5) / batch) for index in range(batch)]
     lengths = [max(1, round(median * math.exp(deviation * z) / shrink)) for z in spread]
     random.Random(1).shuffle(lengths)
