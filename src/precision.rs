@@ -17,8 +17,8 @@ pub enum Precision {
     /// f32 data, multiplied with 10 bits of mantissa on a GPU's tensor cores.
     Tf32,
     /// Operands with 7 bits of mantissa. A CPU needs AVX-512 with its bf16 extension, as on Zen 4.
-    /// Intel's have it from Sapphire Rapids, but are slower with it than in f32. A GPU needs Ampere or later, and there cuDNN also rounds a
-    /// recurrent layer's states, outputs and gradients.
+    /// Intel's have it from Sapphire Rapids, but are slower with it than in f32. A GPU needs Ampere
+    /// or later, and there cuDNN also rounds a recurrent layer's states, outputs and gradients.
     Bf16,
 }
 

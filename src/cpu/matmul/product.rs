@@ -167,7 +167,6 @@ pub(super) fn multiply<const STEP: usize>(
     right.check(depth, out.cols());
     let (out, panels, panel_stride) = (out.raw(), right.values(), right.panel_stride());
     let start = start.rows(out, cols);
-    let first_fetcher = height.div_ceil(TILE_ROWS).saturating_sub(UNROLLED);
     if (1..=FEW_ROWS).contains(&height) {
         let (left, panel) = (left.strip(0, 0..height), panels.as_ptr());
         let strip =
@@ -176,6 +175,7 @@ pub(super) fn multiply<const STEP: usize>(
         #[expect(unsafe_code)]
         return unsafe { strip.run(format, height, cols.len(), soon) };
     }
+    let first_fetcher = height.div_ceil(TILE_ROWS).saturating_sub(UNROLLED);
     let block_panels = (BLOCK_FLOATS / (depth.max(1) * width)).max(1);
     for block in even_parts(cols.len().div_ceil(width), block_panels) {
         let (col, end) = (block.start * width, cols.len().min(block.end * width));

@@ -270,7 +270,8 @@ mod tests {
     use crate::cpu::memory::MatMut;
 
     #[test]
-    #[should_panic = "rows, not 0"]
+    #[cfg_attr(target_arch = "aarch64", should_panic = "a strip has 1 to 5 rows, not 0")]
+    #[cfg_attr(not(target_arch = "aarch64"), should_panic = "a strip has 1 to 6 rows, not 0")]
     fn a_strip_of_no_rows_is_refused() {
         let nothing = MatMut::new(&mut [], 0, 0).raw();
         let (out, left, panel) = (nothing, nothing, std::ptr::null());
