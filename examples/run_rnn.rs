@@ -30,7 +30,7 @@ struct Flags {
     /// cpu, cuda, cuda:N or auto.
     #[arg(long, default_value = "cpu")]
     device: String,
-    /// f32, bf16, or on a GPU tf32.
+    /// f32, bf16, int8 for inference, or on a GPU tf32.
     #[arg(long, default_value = "f32")]
     precision: String,
 }

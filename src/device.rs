@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use crate::cell::Cell;
 use crate::cpu::matmul::Format;
-use crate::cpu::setup::{instruction_set, lacks_bf16, why_bf16_is_slow};
+use crate::cpu::setup::{instruction_set, lacks_bf16, requested_amx, why_bf16_is_slow};
 use crate::cuda::{self, Gpu};
+use crate::error::ensure;
 use crate::warn::WarnOnce;
 use crate::{Error, Precision, Result, cpu};
 
@@ -129,6 +130,8 @@ impl Device {
             (Precision::Tf32, HOST) => Some("a CPU has no tf32; use f32, or a GPU".into()),
             (Precision::Bf16, Some(gpu)) => gpu.hardware.lacks_bf16(),
             (Precision::Bf16, HOST) => lacks_bf16()?,
+            (Precision::Int8, Some(_)) => Some("int8 runs only on the CPU; use bf16 or f32".into()),
+            (Precision::Int8, HOST) => requested_amx().map(|_| None)?,
         };
         match lack {
             None => {
@@ -168,6 +171,17 @@ impl Device {
             Err(error) => format!("cpu: {error}"),
         };
         [vec![cpu], cuda::survey()].concat().join("\n")
+    }
+
+    /// Refuses a precision that has no gradients.
+    pub(crate) fn check_can_train(&self) -> Result<()> {
+        let found = "int8, which is only for inference";
+        ensure(
+            self.precision != Precision::Int8,
+            "precision",
+            "one that can train, such as f32",
+            found,
+        )
     }
 
     /// How many GPUs this process can see.
@@ -218,6 +232,7 @@ impl Device {
     pub(crate) fn cpu_format(&self) -> Format {
         match self.precision {
             Precision::Bf16 if self.gpu.is_none() => Format::Bf16,
+            Precision::Int8 => Format::Int8,
             _ => Format::F32,
         }
     }

@@ -122,6 +122,11 @@ impl Error {
         Self::Device { reason: reason.to_string() }
     }
 
+    pub(crate) fn kept_only_in_int8() -> Self {
+        let found = "one that was loaded for inference, and is kept only in int8";
+        Self::invalid("weight", "one that has its f32 values", found)
+    }
+
     /// For an array whose elements are `T`.
     pub(crate) fn memory<T>(shape: &[usize]) -> Self {
         let times = |bytes: u64, &axis: &usize| bytes.saturating_mul(axis as u64);

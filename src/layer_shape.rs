@@ -13,6 +13,8 @@ pub struct LayerShape {
     pub units: usize,
     /// P: H, or the width of the projection.
     pub outputs: usize,
+    /// Whether its input is the network's.
+    pub is_first: bool,
 }
 
 impl LayerShape {

@@ -9,6 +9,7 @@ pub mod nn;
 pub mod packed;
 pub mod param;
 pub mod rnn;
+pub mod serve;
 pub mod text;
 pub mod train;
 

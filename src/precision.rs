@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// The number format of matrix products. Their sums and the stored weights are always f32.
+/// The number format of matrix products. Their results and the stored weights are f32.
 ///
 /// It applies to recurrent and linear layers, the output layer included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +20,12 @@ pub enum Precision {
     /// Intel's have it from Sapphire Rapids, but are slower with it than in f32. A GPU needs Ampere
     /// or later, and there cuDNN also rounds a recurrent layer's states, outputs and gradients.
     Bf16,
+    /// Bytes with exact sums, for inference on any CPU. Each output unit's weights have a scale of
+    /// their own, and so has each token's input. It cannot train, and a GPU does not have it.
+    ///
+    /// A recurrent network with at most 80 inputs multiplies those in f32, since such features are
+    /// often raw and have heavy tails.
+    Int8,
 }
 
 impl fmt::Display for Precision {

@@ -22,12 +22,14 @@ pub struct Storage {
     on_gpu: OnceLock<Array>,
     /// It takes the place of `on_host`, and is never written to.
     lent: Option<Box<dyn Lent>>,
+    /// Whether the elements were a weight's, and have been let go for its int8 form.
+    pub is_let_go: bool,
 }
 
 impl Storage {
     #[inline]
     pub fn of_buffer(values: Buffer, location: Location) -> Self {
-        Self { location, on_host: values.into(), on_gpu: OnceLock::new(), lent: None }
+        Self { location, on_host: values.into(), ..Self::absent() }
     }
 
     pub fn of_array(array: Array) -> Self {
@@ -43,8 +45,14 @@ impl Storage {
     }
 
     /// Elements that there is no memory for. Reading them is an error.
+    #[inline]
     pub fn absent() -> Self {
-        Self { location: HOST, on_host: OnceLock::new(), on_gpu: OnceLock::new(), lent: None }
+        let (on_host, on_gpu) = (OnceLock::new(), OnceLock::new());
+        Self { location: HOST, on_host, on_gpu, lent: None, is_let_go: false }
+    }
+
+    pub fn let_go() -> Self {
+        Self { is_let_go: true, ..Self::absent() }
     }
 
     /// The elements, if reading them needs no download.
@@ -66,6 +74,9 @@ impl Storage {
     }
 
     fn download(&self, shape: &[usize]) -> Result<&[f32]> {
+        if self.is_let_go {
+            return Err(Error::kept_only_in_int8());
+        }
         let array = self.on_gpu.get().ok_or_else(|| Error::memory::<f32>(shape))?;
         let mut values = Buffer::unfilled(shape)?;
         array.download(&mut values, f32::from_ne_bytes)?;

@@ -52,7 +52,8 @@ impl Tensor {
     ///
     /// # Errors
     /// If the data is on a GPU and cannot be fetched, or was to be copied from an ndarray when
-    /// there was not enough memory. The same holds for every way of reading.
+    /// there was not enough memory, or is a weight that was [kept only in int8](crate::Rnn::for_inference).
+    /// The same holds for every way of reading.
     pub fn values(&self) -> Result<&[f32]> {
         self.storage.values(self.shape())
     }
@@ -130,6 +131,15 @@ impl Tensor {
     /// A shape without elements. Reading them is an error, which says that memory ran out.
     pub(crate) fn absent(shape: &[usize]) -> Self {
         Self::stored(Storage::absent(), shape)
+    }
+
+    /// Keeps only the shape. Reading the elements is then an error, which says that they are in int8.
+    pub(crate) fn let_go(&mut self) {
+        self.storage = Arc::new(Storage::let_go());
+    }
+
+    pub(crate) fn is_let_go(&self) -> bool {
+        self.storage.is_let_go
     }
 
     /// One number. On a GPU it costs no transfer until a kernel reads it as an array.

@@ -1,7 +1,7 @@
 //! Layers on the tape. Each is one entry, made of its own record.
 
 use super::{Operand, Tape, Var};
-use crate::error::{check_probability, ensure};
+use crate::error::check_probability;
 use crate::indices::Indices;
 use crate::packed::{Arrangement, Form, Like, Packing, Padding, Plain, Ragged, RowMap};
 use crate::rnn::{Draws, RnnOutput};
@@ -17,6 +17,11 @@ impl Tape {
     ) -> Result<Like<X, Var>> {
         let (layer, input) = (layer.into(), self.take("linear", x)?);
         layer.output_shape(input.shape(), x.form())?;
+        if !self.is_recording() {
+            return Ok(x
+                .form()
+                .wrap(self.record(false, layer.forward(&input.tensor)?, |_, _| Ok(()))));
+        }
         let Recorded { output, record } = layer.forward_train(&input.tensor)?;
         let source = input.source;
         let wants_input = input.wants_gradient();
@@ -34,7 +39,7 @@ impl Tape {
         let input = self.take("layer_norm", x)?;
         let axis = check_features("layer_norm: input", input.shape(), layer.weight.shape()[0])?;
         super::shapes::check_free_axis("layer_norm", x, input.shape(), axis)?;
-        ensure(layer.epsilon > 0.0, "layer_norm: epsilon", "a positive number", layer.epsilon)?;
+        layer.check_epsilon()?;
         let standard = self.standardize(&input, layer.epsilon)?;
         let scaled = self.mul(&standard, &layer.weight)?;
         Ok(x.form().wrap(self.add(&scaled, &layer.bias)?))

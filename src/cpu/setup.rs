@@ -5,15 +5,15 @@ use std::sync::LazyLock;
 use super::amx::Amx;
 #[cfg(target_arch = "x86_64")]
 use super::simd::Avx512Registers;
-use super::simd::{Isa, Registers, lanes_of};
+use super::simd::{Isa, QuadIsa, Registers, lanes_of};
 use crate::{Error, Result};
 
 /// The environment variable that names an instruction set to use in place of the fastest.
 const FORCE_ISA: &str = "PACKRNN_ISA";
 /// Set to 1, it gives bf16's rounding on a CPU without the instructions, more slowly than f32.
 const EMULATE_BF16: &str = "PACKRNN_EMULATE_BF16";
-/// Set to 1, it gives products in bf16 to the CPU's AMX unit. Set to `model`, it runs the same code on
-/// a plain model of that unit, which is for tests.
+/// Set to 1, it gives products in bf16 and int8 to the CPU's AMX unit. Set to `model`, it runs the same
+/// code on a plain model of that unit, which is for tests.
 const USE_AMX: &str = "PACKRNN_AMX";
 
 /// Compiles `$body` once per instruction set and runs the active one, with `$simd` as its token.
@@ -41,7 +41,9 @@ pub struct Setup {
     /// The token for bf16 products, if `isa` is AVX-512 and the CPU has that extension.
     #[cfg(target_arch = "x86_64")]
     pub bf16: Option<Avx512Registers<true>>,
-    /// What takes products in bf16 from the register tile, if that was asked for.
+    /// What multiplies in int8.
+    pub quads: QuadIsa,
+    /// What takes products in bf16 and int8 from the register tile, if that was asked for.
     pub amx: Option<Amx>,
 }
 
@@ -64,6 +66,7 @@ impl Setup {
                 Isa::Avx512(..) | Isa::Avx512F(..) => Avx512Registers::detect(),
                 _ => None,
             },
+            quads: QuadIsa::available(isa)[0],
             amx: requested_amx().unwrap_or(None),
         }
     }
@@ -120,7 +123,7 @@ pub fn why_bf16_is_slow() -> Option<String> {
     Some(format!("{EMULATE_BF16}=1 gives only its rounding"))
 }
 
-fn requested_amx() -> Result<Option<Amx>> {
+pub fn requested_amx() -> Result<Option<Amx>> {
     let Some(value) = std::env::var_os(USE_AMX) else { return Ok(None) };
     match value.to_str() {
         Some("" | "0") => Ok(None),

@@ -25,6 +25,7 @@ impl Element {
         match precision {
             Precision::F32 | Precision::Tf32 => Self::F32,
             Precision::Bf16 => Self::Bf16,
+            Precision::Int8 => unreachable!("a GPU refuses int8"),
         }
     }
 

@@ -127,6 +127,7 @@ impl NetworkDescriptor {
             Precision::F32 => api::CUDNN_FMA_MATH,
             Precision::Tf32 => api::CUDNN_DEFAULT_MATH,
             Precision::Bf16 => api::CUDNN_TENSOR_OP_MATH,
+            Precision::Int8 => unreachable!("a GPU refuses int8"),
         };
         let dropout = Descriptor::new(gpu, Kind::Dropout)?;
         let (network, queue) = (Descriptor::new(gpu, Kind::Network)?, gpu.queue()?);

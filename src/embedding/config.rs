@@ -90,7 +90,7 @@ impl EmbeddingConfig {
         [self.rows, self.width]
     }
 
-    pub(super) fn norm_limit(&self) -> Option<NormLimit> {
+    pub(crate) fn norm_limit(&self) -> Option<NormLimit> {
         Some(NormLimit { max_norm: self.max_norm?, p: self.norm_type })
     }
 

@@ -5,7 +5,7 @@ use crate::error::{check_shape, check_size};
 use crate::indices::{Indices, NO_ROW};
 use crate::mask::Mask;
 use crate::ops::{self, Gradient};
-use crate::packed::{Groups, Ids, check_ids};
+use crate::packed::{Groups, Id, Ids, check_ids};
 use crate::param::Handle;
 use crate::primitives::Binary;
 use crate::{Gradients, Recorded, Result, Rng, RowGradient, Tensor};
@@ -32,6 +32,20 @@ pub(super) struct Uses {
 impl EmbeddingConfig {
     pub(super) fn rows_of<I: Ids + ?Sized>(&self, ids: &I) -> Result<Vec<usize>> {
         check_ids("embedding: id", ids, self.rows, |id| Some(id) == self.ignore_label)
+    }
+
+    /// As [`Self::rows_of`], into a list that is used again.
+    pub(crate) fn rows_into(&self, ids: &[impl Id], rows: &mut Vec<usize>) -> Result<()> {
+        rows.clear();
+        for id in ids.each_id() {
+            match usize::try_from(id) {
+                _ if Some(id) == self.ignore_label => rows.push(NO_ROW),
+                Ok(row) if row < self.rows => rows.push(row),
+                // That call fails, with the usual words.
+                _ => return self.rows_of(ids).map(drop),
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn pick<I: Ids + ?Sized>(

@@ -1,7 +1,7 @@
 //! Layer normalisation.
 
 use crate::device::HOST;
-use crate::error::check_positive;
+use crate::error::{check_positive, ensure};
 use crate::{Param, Result, Tensor, ops};
 
 /// The parameters of PyTorch's `nn.LayerNorm` over the last axis, for
@@ -34,6 +34,10 @@ impl LayerNorm {
     /// `[features]`.
     pub fn bias(&self) -> &Param {
         &self.bias
+    }
+
+    pub(crate) fn check_epsilon(&self) -> Result<()> {
+        ensure(self.epsilon > 0.0, "layer_norm: epsilon", "a positive number", self.epsilon)
     }
 
     /// The same layer with another number added to the variance.

@@ -3,8 +3,11 @@
 use crate::error::{check_positive, check_shape};
 use crate::ops::{Affine, AffineSums};
 use crate::packed::{Floats, Form, Like};
+use crate::param::keep_only_int8;
 use crate::shape::{check_features, with_axis};
-use crate::{Error, Gradients, Module, Param, Recorded, Result, Rng, Tensor, Weights};
+use crate::{
+    Device, Error, Gradients, Module, Param, Precision, Recorded, Result, Rng, Tensor, Weights,
+};
 
 /// `y = x Wᵀ + b` on the last axis, as PyTorch's `nn.Linear`.
 ///
@@ -47,6 +50,17 @@ impl Linear {
         layer.load_weights(weights).map(|()| layer)
     }
 
+    /// The same layer on `device`, for inference alone. See [`Rnn::for_inference`](crate::Rnn::for_inference).
+    pub fn for_inference(mut self, device: &Device) -> Result<Self> {
+        self.set_device(device)?;
+        if device.precision() == Precision::Int8 {
+            // A pass lays out the weight as every later pass needs it.
+            self.forward(&Tensor::zeros(&[1, self.weight.shape()[1]])?)?;
+            keep_only_int8(&mut self);
+        }
+        Ok(self)
+    }
+
     /// `[outputs, inputs]`.
     pub fn weight(&self) -> &Param {
         &self.weight
@@ -66,6 +80,9 @@ impl Linear {
     }
 
     /// As [`Self::forward`], with a record for the backward pass.
+    ///
+    /// # Errors
+    /// Also in int8.
     pub fn forward_train<X: Floats>(
         &self,
         x: &X,
@@ -95,7 +112,9 @@ impl<'a> LinearRef<'a> {
 
     /// See [`Linear::forward`].
     pub fn forward<X: Floats>(self, x: &X) -> Result<Like<X, Tensor>> {
-        Ok(self.forward_train(x)?.output)
+        let input = x.tensor();
+        self.output_shape(input.shape(), x.form())?;
+        Ok(x.form().wrap(self.affine().forward(&input)?))
     }
 
     /// See [`Linear::forward_train`].
@@ -103,19 +122,26 @@ impl<'a> LinearRef<'a> {
         self,
         x: &X,
     ) -> Result<Recorded<Like<X, Tensor>, LinearRecord>> {
+        self.check_can_train()?;
         let input = x.tensor();
         self.output_shape(input.shape(), x.form())?;
         let y = self.affine().forward(&input)?;
         Ok(Recorded { output: x.form().wrap(y), record: self.record(input) })
     }
 
-    pub(crate) fn output_shape(self, input: &[usize], form: &impl Form) -> Result<Vec<usize>> {
+    /// The weight's shape, if the bias fits it.
+    pub(crate) fn checked_shape(self) -> Result<[usize; 2]> {
         let &[outputs, inputs] = self.weight.shape() else {
             return Err(Error::shape("linear: weight", "[outputs, inputs]", self.weight.shape()));
         };
         if let Some(bias) = self.bias {
             check_shape("linear: bias", bias.shape(), &[outputs])?;
         }
+        Ok([outputs, inputs])
+    }
+
+    pub(crate) fn output_shape(self, input: &[usize], form: &impl Form) -> Result<Vec<usize>> {
+        let [outputs, inputs] = self.checked_shape()?;
         let axis = check_features("linear: input", input, inputs)?;
         if axis == 0 && form.sequences().is_some() {
             return Err(Error::shape("linear: ragged input", format!("[N, .., {inputs}]"), input));
@@ -123,7 +149,11 @@ impl<'a> LinearRef<'a> {
         Ok(with_axis(input, axis, outputs))
     }
 
-    pub(super) fn affine(self) -> Affine<'a> {
+    pub(super) fn check_can_train(self) -> Result<()> {
+        self.weight.device().check_can_train()
+    }
+
+    pub(crate) fn affine(self) -> Affine<'a> {
         Affine { weight: self.weight.weight(), bias: self.bias.map(Param::weight) }
     }
 

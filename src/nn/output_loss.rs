@@ -63,6 +63,7 @@ impl Prepared {
     }
 
     pub fn forward_train(self) -> Result<Recorded<Tensor, LinearLossRecord>> {
+        self.record.layer().check_can_train()?;
         if !self.targets.total.is_scalar() {
             let output = self.forward()?;
             return Ok(Recorded {

@@ -3,10 +3,11 @@
 use std::sync::{Arc, OnceLock};
 
 use crate::cpu::matmul::{self, PanelCache};
+use crate::cpu::memory::Mat;
 use crate::cuda::kernels::copy::converted;
 use crate::cuda::{Element, Gpu, Matrix};
 use crate::cudnn::NetworkCache;
-use crate::{Device, Precision, Result, Tensor};
+use crate::{Device, Error, Precision, Result, Tensor};
 
 /// Every way to change it starts a new, empty set of forms, so a stale one cannot be seen. A clone
 /// keeps the value and the forms that go with it.
@@ -33,7 +34,18 @@ impl Weight {
 
     /// With a copy of `value` on `device`, unless it is there.
     pub fn on_device(value: &Tensor, device: &Device) -> Result<Self> {
+        if value.is_let_go() {
+            return Err(Error::kept_only_in_int8());
+        }
         Ok(Self { value: value.to_device(device)?, device: device.clone(), forms: Arc::default() })
+    }
+
+    /// The same weight on `device`.
+    pub fn moved_to(&self, device: &Device) -> Result<Self> {
+        if self.value.is_let_go() && device.precision() == Precision::Int8 {
+            return Ok(self.clone());
+        }
+        Self::on_device(&self.value, device)
     }
 
     pub fn value(&self) -> &Tensor {
@@ -41,7 +53,10 @@ impl Weight {
     }
 
     pub fn value_mut(&mut self) -> &mut Tensor {
-        self.forms = Arc::default();
+        // A value that was let go cannot be changed, and its forms are all that is left.
+        if !self.value.is_let_go() {
+            self.forms = Arc::default();
+        }
         &mut self.value
     }
 
@@ -55,8 +70,16 @@ impl Weight {
     }
 
     pub(super) fn on_cpu(&self) -> Result<matmul::Weight<'_>> {
-        let (matrix, format) = (self.value.features()?, self.device.cpu_format());
-        Ok(matmul::Weight { matrix, format, cache: &self.forms.cpu })
+        let (format, has_only_panels) = (self.device.cpu_format(), self.value.is_let_go());
+        let matrix = if has_only_panels { Mat::new(&[], 0, 0) } else { self.value.features()? };
+        Ok(matmul::Weight { matrix, format, has_only_panels, cache: &self.forms.cpu })
+    }
+
+    /// Lets the f32 values go if there are panels in int8, which must be all that its layer needs.
+    pub fn keep_only_int8(&mut self) {
+        if self.forms.cpu.has_int8() {
+            self.value.let_go();
+        }
     }
 
     /// A matrix in the format of its products, or a vector as one row of f32.

@@ -12,5 +12,5 @@ pub use crate::ops::RowGradient;
 pub use crate::recorded::Recorded;
 pub use crate::weights::Weights;
 
-pub(crate) use module::distinct_params;
+pub(crate) use module::{distinct_params, keep_only_int8};
 pub(crate) use parameter::{Handle, fresh_id};

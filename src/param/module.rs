@@ -28,9 +28,10 @@ pub trait Module {
     /// [precision](crate::Precision) of their products.
     ///
     /// # Errors
-    /// If a GPU is out of memory. Nothing changes then.
+    /// If a GPU is out of memory, or a weight is [kept only in int8](crate::Rnn::for_inference) and
+    /// `device` has another precision. Nothing changes then.
     fn set_device(&mut self, device: &Device) -> Result<()> {
-        replace_weights(self.params_mut(), &|param| Weight::on_device(param.value(), device))
+        replace_weights(self.params_mut(), &|param| param.weight().moved_to(device))
     }
 
     /// The current values by name, as PyTorch's `state_dict`. Nothing is copied.
@@ -60,6 +61,14 @@ fn replace_weights(
         param.set_weight(weight);
     }
     Ok(())
+}
+
+/// Lets go of the f32 values of each weight that has run in int8, and returns their memory.
+pub(crate) fn keep_only_int8(module: &mut dyn Module) {
+    for (_, param) in module.params_mut() {
+        param.keep_only_int8();
+    }
+    crate::device::release_buffers();
 }
 
 /// The tensor in `weights` for each parameter's id.

@@ -108,6 +108,11 @@ impl Param {
         self.weight.value_mut()
     }
 
+    /// See [`Weight::keep_only_int8`].
+    pub(crate) fn keep_only_int8(&mut self) {
+        self.weight.keep_only_int8();
+    }
+
     /// Whether no element is NaN or infinite.
     pub(crate) fn is_finite(&self) -> Result<bool> {
         ops::all_finite(self.value())

@@ -23,12 +23,13 @@ pub struct RnnConfig {
     num_layers: usize,
     pub(crate) proj_size: Option<usize>,
     pub(crate) bidirectional: bool,
+    pub(crate) reverse: bool,
     pub(crate) bias: bool,
     pub(crate) dropout: f32,
     pub(super) locked_dropout: LockedDropout,
     pub(crate) weight_dropout: f32,
     pub(crate) state_dropout: f32,
-    pub(super) zoneout: StateParts<f32>,
+    pub(crate) zoneout: StateParts<f32>,
     pub(crate) keep_cells: bool,
     pub(super) forget_bias: Option<f32>,
     pub(super) orthogonal: bool,
@@ -50,6 +51,7 @@ impl RnnConfig {
             num_layers: 1,
             proj_size: None,
             bidirectional: false,
+            reverse: false,
             bias: true,
             dropout: 0.0,
             locked_dropout: LockedDropout::default(),
@@ -78,6 +80,13 @@ impl RnnConfig {
     #[must_use]
     pub fn bidirectional(self, bidirectional: bool) -> Self {
         Self { bidirectional, ..self }
+    }
+
+    /// Runs the one direction from each sequence's last token to its first, as ONNX's `reverse` does.
+    /// The outputs stay at their tokens' places, and the parameters keep their names.
+    #[must_use]
+    pub fn reverse(self, reverse: bool) -> Self {
+        Self { reverse, ..self }
     }
 
     /// Whether the gates have biases.
@@ -200,7 +209,7 @@ impl RnnConfig {
 
     pub(super) fn layer(&self, layer: usize) -> LayerShape {
         let (inputs, units, width) = (self.inputs(layer), self.units(layer), self.width(layer));
-        LayerShape { cell: self.declaration(), inputs, units, outputs: width }
+        LayerShape { cell: self.declaration(), inputs, units, outputs: width, is_first: layer == 0 }
     }
 
     /// What a batch asks of a backend.
@@ -235,6 +244,7 @@ impl RnnConfig {
             layers,
         )?;
         check_positive("input_size", self.input_size)?;
+        ensure(!(self.reverse && self.bidirectional), "reverse", "one direction", "two")?;
         let mut weights = 0usize;
         for layer in 0..layers {
             let (units, projected) = (self.units(layer), self.proj_size.unwrap_or(0));

@@ -11,6 +11,7 @@ mod record;
 mod stacked;
 mod stage;
 mod state;
+mod state_rows;
 mod step;
 
 pub(crate) use config::MAX_LAYERS;

@@ -3,13 +3,16 @@
 use super::masks::Draws;
 use super::stage::Stage;
 use super::{Cell, RnnConfig, RnnOutput, RnnRecord, State};
-use crate::cell::WEIGHT_IH;
+use crate::cell::{WEIGHT_HH, WEIGHT_IH};
 use crate::device::{Backend, RecurrentNeeds};
 use crate::error::check_shape;
 use crate::layer_shape::PerParameter;
 use crate::ops::recurrence::suits_pipeline;
 use crate::packed::{Floats, Form, Packing, Padding, Plain, RowMap, Sequences};
-use crate::{Device, Module, PackedSequence, Param, Recorded, Result, Rng, Tensor, Weights};
+use crate::param::keep_only_int8;
+use crate::{
+    Device, Module, PackedSequence, Param, Precision, Recorded, Result, Rng, Tensor, Weights,
+};
 
 /// A stack of recurrent layers, as PyTorch's `nn.LSTM`, `nn.GRU` and `nn.RNN`.
 ///
@@ -49,6 +52,32 @@ impl Rnn {
         RnnConfig::infer(cell, weights)?.build_from(weights)
     }
 
+    /// The same network on `device`, for inference alone. In [int8](crate::Precision::Int8) it keeps no
+    /// f32 copy of the weights that it has rounded, so reading, saving or moving those is an error. In
+    /// other precisions this is [`Module::set_device`].
+    ///
+    /// ```
+    /// use packrnn::{Cell, Device, Precision, Rng, Rnn};
+    ///
+    /// let int8 = Device::cpu().with_precision(Precision::Int8)?;
+    /// let lstm = Rnn::builder(Cell::Lstm, 8, 16).build(&mut Rng::new(1))?.for_inference(&int8)?;
+    /// assert_eq!(lstm.device().precision(), Precision::Int8);
+    /// # Ok::<(), packrnn::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If there is not enough memory.
+    pub fn for_inference(mut self, device: &Device) -> Result<Self> {
+        self.set_device(device)?;
+        if device.precision() == Precision::Int8 {
+            // A pass over one token lays out each weight as every later pass needs it.
+            let token = Tensor::zeros(&[1, self.config.input_size])?;
+            self.forward(&PackedSequence::new(token, Packing::new(&[1], None)?)?, None)?;
+            keep_only_int8(&mut self);
+        }
+        Ok(self)
+    }
+
     /// The sizes and options.
     pub fn config(&self) -> &RnnConfig {
         &self.config
@@ -56,7 +85,7 @@ impl Rnn {
 
     /// Where the network runs. See [`Module::set_device`].
     pub fn device(&self) -> &Device {
-        self.directions[0][WEIGHT_IH].device()
+        self.directions[0][WEIGHT_HH].device()
     }
 
     /// Why this network runs on the CPU although its device is [automatic](Device::auto), if it does.
@@ -97,6 +126,9 @@ impl Rnn {
     }
 
     /// As [`Self::forward`], with a record for the backward pass, and dropout if given a generator.
+    ///
+    /// # Errors
+    /// Also in int8.
     pub fn forward_train(
         &self,
         input: &PackedSequence<impl Floats>,
@@ -133,6 +165,11 @@ impl Rnn {
         if let Some(initial) = initial {
             config.check_state("rnn: initial state", initial, batch)?;
         }
+        if save {
+            for (_, param) in self.directions.iter().flat_map(PerParameter::iter) {
+                param.device().check_can_train()?;
+            }
+        }
         let initial = State::optional(initial).by_layer(config.layers());
         let needs = config.needs(packing);
         let backend = self.device().recurrent_backend(&needs)?;
@@ -140,7 +177,7 @@ impl Rnn {
 
         let mut record = RnnRecord::new(config, packing);
         let (mut x, mut state, mut cells) =
-            (input.to_device(self.device())?, State::default(), None);
+            (record.turn(input.to_device(self.device())?)?, State::default(), None);
         for first in (0..config.layers()).step_by(per_stage) {
             x = record.drop_out(first, x, &mut draws)?;
             let (layers, count) = (first..first + per_stage, config.directions());
@@ -154,7 +191,8 @@ impl Rnn {
             record.stages.extend(stage_record);
         }
         x = record.drop_out(config.layers(), x, &mut draws)?;
-        let output = RnnOutput::new(packing.wrap(x), cells.map(|cells| packing.wrap(cells)), state);
+        let steps = |rows| record.turn(rows).map(|rows| packing.wrap(rows));
+        let output = RnnOutput::new(steps(x)?, cells.map(steps).transpose()?, state);
         Ok(Recorded { output, record })
     }
 

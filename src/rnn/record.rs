@@ -6,7 +6,7 @@ use super::stage::StageRecord;
 use super::{RnnConfig, State};
 use crate::error::{check_shape, ensure};
 use crate::ops::recurrence::OutputGradients;
-use crate::packed::{Packing, Sequences};
+use crate::packed::{Packing, RowMap, Sequences};
 use crate::{Dropout, Gradients, Result, Tensor};
 
 /// What [`Rnn::forward_train`](super::Rnn::forward_train) keeps for the backward pass.
@@ -14,6 +14,8 @@ pub struct RnnRecord {
     config: RnnConfig,
     packing: Packing,
     pub(super) stages: Vec<StageRecord>,
+    /// A reverse network runs forwards on reversed sequences.
+    reversal: Option<RowMap<Packing>>,
     /// The masks on each stage's input, and then on the output.
     masks: Vec<Vec<Dropout>>,
     d_cells: Option<Tensor>,
@@ -31,8 +33,14 @@ pub struct RnnGradients {
 
 impl RnnRecord {
     pub(super) fn new(config: &RnnConfig, packing: &Packing) -> Self {
+        let reversal = config.reverse.then(|| RowMap::reverse(packing));
         let (config, packing) = (config.clone(), packing.clone());
-        Self { config, packing, stages: Vec::new(), masks: Vec::new(), d_cells: None }
+        Self { config, packing, reversal, stages: Vec::new(), masks: Vec::new(), d_cells: None }
+    }
+
+    /// From the caller's order of tokens to the one that the layers run in, or back.
+    pub(super) fn turn(&self, rows: Tensor) -> Result<Tensor> {
+        turn(self.reversal.as_ref(), rows)
     }
 
     /// Draws and applies the masks below layer `index`.
@@ -99,7 +107,7 @@ impl RnnRecord {
         wants_input: bool,
         gradients: &mut Gradients,
     ) -> Result<(Option<Tensor>, State)> {
-        let Self { config, packing, stages, masks, mut d_cells } = self;
+        let Self { config, packing, reversal, stages, masks, mut d_cells } = self;
         let (tokens, top) = (packing.row_count(), config.layers() - 1);
         if let Some(d) = &d {
             check_shape("rnn: d_output", d.shape(), &[tokens, config.output_size()])?;
@@ -117,6 +125,9 @@ impl RnnRecord {
                 &[tokens, config.directions() * config.units(top)],
             )?;
         }
+        let turn =
+            |rows: Option<Tensor>| rows.map(|rows| turn(reversal.as_ref(), rows)).transpose();
+        (d, d_cells) = (turn(d)?, turn(d_cells)?);
         let d_final = d_state.by_layer(config.layers());
         let mut d_initial = Vec::new();
         for (index, stage) in stages.into_iter().enumerate().rev() {
@@ -133,7 +144,14 @@ impl RnnRecord {
         for layer in d_initial.into_iter().rev().flatten() {
             state.push(layer);
         }
-        Ok((d.map(|d| apply(&masks[0], d)).transpose()?, state))
+        Ok((turn(d.map(|d| apply(&masks[0], d)).transpose()?)?, state))
+    }
+}
+
+fn turn(reversal: Option<&RowMap<Packing>>, rows: Tensor) -> Result<Tensor> {
+    match reversal {
+        Some(reversal) => reversal.apply(&rows, 0.0),
+        None => Ok(rows),
     }
 }
 

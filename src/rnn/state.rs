@@ -57,7 +57,7 @@ impl<T> State<T> {
 
 impl State {
     /// Adds the next layer's parts.
-    pub(super) fn push(&mut self, layer: LayerState) {
+    pub(crate) fn push(&mut self, layer: LayerState) {
         self.hidden.extend(layer.hidden);
         self.cell.extend(layer.cell);
     }

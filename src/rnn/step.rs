@@ -5,6 +5,7 @@ use ndarray::ArrayViewD;
 use super::{Rnn, State};
 use crate::error::{check_shape, ensure};
 use crate::layer_shape::StateParts;
+use crate::ops::recurrence::StreamLayer;
 use crate::packed::{Arrangement, Floats, Packing, Plain};
 use crate::{PackedSequence, Param, Result, Tensor};
 
@@ -26,7 +27,7 @@ impl Rnn {
     /// ```
     ///
     /// # Errors
-    /// If the network is bidirectional, or the input or the state has the wrong shape.
+    /// If the network is bidirectional or reverse, or the input or the state has the wrong shape.
     pub fn step<'s>(
         &self,
         input: &impl Floats<Form = Plain>,
@@ -55,13 +56,21 @@ impl Rnn {
         self.check_step(input.shape(), state)?;
         let State { hidden, cell, stream } = state;
         stream.set_input(input)?;
-        for (layer, direction) in self.directions.iter().enumerate() {
-            let (below, own) = hidden.split_at_mut(layer);
-            let own = StateParts { hidden: own.first_mut(), cell: cell.get_mut(layer) };
-            let (shape, weights) = (self.config.layer(layer), direction.map(Param::weight));
-            stream.step(shape, &weights, self.config.zoneout, below.last(), own)?;
+        for (index, layer) in self.stream_layers().enumerate() {
+            let (below, own) = hidden.split_at_mut(index);
+            let own = StateParts { hidden: own.first_mut(), cell: cell.get_mut(index) };
+            stream.step(&layer, below.last(), own)?;
         }
         Ok(())
+    }
+
+    /// The layers of a network that is [steppable](Self::check_steppable).
+    pub(crate) fn stream_layers(&self) -> impl Iterator<Item = StreamLayer<'_>> {
+        self.directions.iter().enumerate().map(|(layer, parameters)| StreamLayer {
+            shape: self.config.layer(layer),
+            weights: parameters.map(Param::weight),
+            zoneout: self.config.zoneout,
+        })
     }
 
     pub(crate) fn check_steppable(&self) -> Result<()> {
@@ -70,6 +79,12 @@ impl Rnn {
             "a single step",
             "a network with one direction",
             "a bidirectional one",
+        )?;
+        ensure(
+            !self.config.reverse,
+            "a single step",
+            "a network that runs forwards",
+            "a reverse one",
         )
     }
 }

@@ -57,9 +57,9 @@ pub struct Machine {
     /// Where the model runs: cpu, cuda or auto (for each rank its own GPU), or cuda:N
     #[arg(long, global = true, default_value = "cpu")]
     device: String,
-    /// Of matrix products: f32, bf16, or on a GPU tf32
+    /// Of matrix products: f32, bf16, int8 for inference on the CPU, or on a GPU tf32
     #[arg(long, global = true, default_value = "f32", value_parser = named::<Precision>)]
-    precision: Precision,
+    pub precision: Precision,
     /// Train alone, although srun or mpirun started several processes
     #[arg(long, global = true)]
     pub no_mpi: bool,

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use packrnn::models::{LanguageModel, Sampling, ScoredToken};
 use packrnn::text::Vocabulary;
-use packrnn::{Device, Module, Rng};
+use packrnn::{Device, Rng};
 use serde_json::json;
 
 use super::flags::Input;
@@ -34,9 +34,8 @@ pub struct Eval {
 
 impl Eval {
     pub fn run(&self, device: &Device) -> Result<()> {
-        let mut model = LanguageModel::load(&self.model)?;
+        let model = LanguageModel::load_for_inference(&self.model, device)?;
         let mut out = BufWriter::new(stdout().lock());
-        model.set_device(device)?;
         let mut line = 1u64;
         let mut in_line = 0u64;
         let mut sum = 0.0;
@@ -104,8 +103,8 @@ pub struct Generate {
 
 impl Generate {
     pub fn run(&self, device: &Device) -> Result<()> {
-        let (mut model, mut sampling) = (LanguageModel::load(&self.model)?, Sampling::default());
-        model.set_device(device)?;
+        let model = LanguageModel::load_for_inference(&self.model, device)?;
+        let mut sampling = Sampling::default();
         override_fields!(sampling, self, temperature, top_k);
         let text = model.generate(&self.prompt, self.tokens, sampling, &mut Rng::new(self.seed))?;
         Ok(writeln!(stdout(), "{text}")?)

@@ -21,8 +21,8 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::{Parser, Subcommand};
-use packrnn::Device;
 use packrnn::train::Cluster;
+use packrnn::{Device, Precision};
 
 use flags::Machine;
 
@@ -72,6 +72,11 @@ enum Nmt {
 fn run(Program { command, machine }: Program) -> Result<u8> {
     packrnn::instruction_set()?;
     let trains = matches!(command, Command::Lm(Lm::Train(_)) | Command::Nmt(Nmt::Train(_)));
+    if trains && machine.precision == Precision::Int8 {
+        bail!(
+            "--precision int8 is only for inference; train in f32 or bf16, and run the model in int8"
+        );
+    }
     let cluster = if trains && !machine.no_mpi { Cluster::join()? } else { Cluster::single() };
     let device = || machine.start(&cluster);
     let done = |()| 0;

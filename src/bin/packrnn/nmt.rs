@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use packrnn::Device;
 use packrnn::models::{Likelihood, Search, TranslateOptions, Translation, Translator};
 use packrnn::text::TextReader;
-use packrnn::{Device, Module};
 use serde_json::json;
 
 use super::flags::{Columns, Input};
@@ -66,9 +66,8 @@ pub struct Translate {
 
 impl Translate {
     pub fn run(&self, device: &Device) -> Result<()> {
-        let mut model = Translator::load(&self.model)?;
+        let model = Translator::load_for_inference(&self.model, device)?;
         let mut options = TranslateOptions::default();
-        model.set_device(device)?;
         options.search = Search::beam(self.beam)
             .n_best(self.n_best.unwrap_or(1))
             .length_penalty(self.length_penalty);
@@ -120,8 +119,7 @@ pub struct Score {
 
 impl Score {
     pub fn run(&self, device: &Device) -> Result<()> {
-        let mut model = Translator::load(&self.model)?;
-        model.set_device(device)?;
+        let model = Translator::load_for_inference(&self.model, device)?;
         answer_lines(
             self.columns.choose(self.input.open("-")?)?,
             |text| text.next_pair(),

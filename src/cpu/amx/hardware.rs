@@ -16,8 +16,8 @@ impl Hardware {
     pub fn request() -> Option<Self> {
         const REQUEST_STATE: libc::c_long = 0x1023;
         const TILE_DATA: libc::c_long = 18;
-        /// In `edx` of CPUID's leaf 7: the products of bf16, and the registers.
-        const FEATURES: u32 = 1 << 22 | 1 << 24;
+        /// In `edx` of CPUID's leaf 7: the products of bf16, the registers, and the products of bytes.
+        const FEATURES: u32 = 1 << 22 | 1 << 24 | 1 << 25;
 
         // SAFETY: the call takes only numbers. It succeeds only on a CPU with AMX, which has that leaf.
         #[expect(unsafe_code)]
@@ -99,6 +99,18 @@ impl Unit for Hardware {
         unsafe {
             asm!(
                 "tdpbf16ps tmm{}, tmm{}, tmm{}",
+                const SUMS, const LEFT, const RIGHT,
+                options(nostack, nomem),
+            )
+        }
+    }
+
+    #[inline(always)]
+    fn multiply_add_bytes<const SUMS: u8, const LEFT: u8, const RIGHT: u8>(&mut self) {
+        // SAFETY: as for `release`.
+        unsafe {
+            asm!(
+                "tdpbusd tmm{}, tmm{}, tmm{}",
                 const SUMS, const LEFT, const RIGHT,
                 options(nostack, nomem),
             )

@@ -1,7 +1,7 @@
 //! Intel's matrix unit, AMX: its instructions, and a plain model of them.
 //!
 //! The unit has eight *registers*, each a matrix of up to 16 rows of 16 floats. One instruction
-//! multiplies two of them, whose floats hold bf16 pairs, and adds the result to a third.
+//! multiplies two of them, whose floats hold bf16 pairs or four bytes, and adds the result to a third.
 
 #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
 mod hardware;

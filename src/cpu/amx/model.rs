@@ -1,5 +1,7 @@
 //! The instructions in plain Rust, for any CPU. It panics where the hardware would fault.
 
+use bytemuck::{cast, cast_slice_mut};
+
 use super::unit::{SIDE, Shapes, Unit};
 
 #[derive(Default)]
@@ -13,6 +15,14 @@ impl Model {
         let shape = self.shapes[usize::from(register)];
         assert!(shape != (0, 0), "register {register} has no shape");
         shape
+    }
+
+    /// The rows, the depth and the columns of a product.
+    fn product_shape(&self, sums: u8, left: u8, right: u8) -> (usize, usize, usize) {
+        let ((rows, depth), (_, cols)) = (self.shape(left), self.shape(right));
+        assert!(sums != left && sums != right && left != right);
+        assert_eq!((self.shape(sums), self.shape(right)), ((rows, cols), (depth, cols)));
+        (rows, depth, cols)
     }
 }
 
@@ -62,9 +72,7 @@ impl Unit for Model {
 
     /// As in Intel's manual, the pairs' earlier and later halves are summed apart, each from zero.
     fn multiply_add<const SUMS: u8, const LEFT: u8, const RIGHT: u8>(&mut self) {
-        let ((rows, depth), (_, cols)) = (self.shape(LEFT), self.shape(RIGHT));
-        assert!(SUMS != LEFT && SUMS != RIGHT && LEFT != RIGHT);
-        assert_eq!((self.shape(SUMS), self.shape(RIGHT)), ((rows, cols), (depth, cols)));
+        let (rows, depth, cols) = self.product_shape(SUMS, LEFT, RIGHT);
         let [left, right] = [LEFT, RIGHT].map(|register| self.values[usize::from(register)]);
         for (sums, left) in self.values[usize::from(SUMS)].iter_mut().zip(left).take(rows) {
             for (col, sum) in sums[..cols].iter_mut().enumerate() {
@@ -75,6 +83,21 @@ impl Unit for Model {
                     halves = [0, 1].map(|half| flush(halves[half] + left[half] * right[half]));
                 }
                 *sum = flush(flush(*sum) + flush(halves[0] + halves[1]));
+            }
+        }
+    }
+
+    fn multiply_add_bytes<const SUMS: u8, const LEFT: u8, const RIGHT: u8>(&mut self) {
+        let (rows, depth, cols) = self.product_shape(SUMS, LEFT, RIGHT);
+        let [left, right] = [LEFT, RIGHT].map(|register| self.values[usize::from(register)]);
+        for (sums, left) in self.values[usize::from(SUMS)].iter_mut().zip(left).take(rows) {
+            for (col, sum) in cast_slice_mut::<f32, i32>(&mut sums[..cols]).iter_mut().enumerate() {
+                for (left, right) in left.into_iter().zip(&right).take(depth) {
+                    let (left, right): ([u8; 4], [i8; 4]) = (cast(left), cast(right[col]));
+                    for (left, right) in left.into_iter().zip(right) {
+                        *sum = sum.wrapping_add(i32::from(left) * i32::from(right));
+                    }
+                }
             }
         }
     }

@@ -27,6 +27,9 @@ pub trait Unit {
     #[expect(unsafe_code)]
     unsafe fn store<const REGISTER: u8>(&mut self, first: *mut f32, stride: usize);
 
-    /// `SUMS += LEFT * RIGHT`.
+    /// `SUMS += LEFT * RIGHT`, on bf16 pairs.
     fn multiply_add<const SUMS: u8, const LEFT: u8, const RIGHT: u8>(&mut self);
+
+    /// The same on quads of bytes, unsigned on the left and signed on the right, with sums in i32.
+    fn multiply_add_bytes<const SUMS: u8, const LEFT: u8, const RIGHT: u8>(&mut self);
 }

@@ -1,7 +1,8 @@
-//! The lengths of rows.
+//! The lengths of rows, and rows scaled by them.
 
 use super::elementwise::add_scaled;
-use super::sums::dot;
+use super::softmax::rescale;
+use super::sums::{dot, sum};
 use crate::cpu::memory::{Mat, MatMut};
 use crate::cpu::threads::Threads;
 use crate::indices::NO_ROW;
@@ -32,6 +33,27 @@ fn norm(row: &[f32], p: f32) -> f32 {
             sum.powf(f64::from(p).recip()) as f32
         }
     }
+}
+
+/// Each row of `x`, moved to mean 0 and scaled to variance 1, times `weight`, plus `bias`.
+pub fn layer_norm(
+    threads: Threads,
+    out: MatMut,
+    x: Mat,
+    weight: &[f32],
+    bias: &[f32],
+    epsilon: f32,
+) {
+    let count = x.cols() as f32;
+    threads.for_rows(out, |row, out| {
+        out.copy_from_slice(x.row(row));
+        rescale(out, 1.0, -sum(x.row(row)) / count);
+        let scale = 1.0 / (dot(out, out) / count + epsilon).sqrt();
+        vectorized!(|simd| for_spans!(simd, out.len(), |span| {
+            let standard = span.load(out) * scale;
+            span.store(out, standard * span.load(weight) + span.load(bias))
+        }));
+    });
 }
 
 /// Gram-Schmidt on the rows of `x`, which are `cols` long.

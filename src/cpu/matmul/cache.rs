@@ -3,10 +3,12 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use super::int8::MOST_DEPTH;
 use super::{Format, Panels};
-use crate::Result;
 use crate::cpu::memory::Mat;
 use crate::cpu::threads::Threads;
+use crate::error::ensure;
+use crate::{Error, Result};
 
 /// Which panels are made of a matrix.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,11 +34,19 @@ struct Entry {
     rest: PanelCache,
 }
 
+impl PanelCache {
+    pub fn has_int8(&self) -> bool {
+        self.0.get().is_some_and(|entry| entry.format == Format::Int8 || entry.rest.has_int8())
+    }
+}
+
 /// A parameter as the kernels see it. A vector has one row.
 #[derive(Clone, Copy)]
 pub struct Weight<'a> {
     pub matrix: Mat<'a>,
     pub format: Format,
+    /// Whether the values have been let go. `matrix` is then empty, and only `cache` has the weight.
+    pub has_only_panels: bool,
     /// It must never have been used with other values.
     pub cache: &'a PanelCache,
 }
@@ -66,6 +76,13 @@ impl<'a> Weight<'a> {
 
     fn entry(self, threads: Threads, layout: &Layout) -> Result<Box<Entry>> {
         let Self { matrix, format, .. } = self;
+        if self.has_only_panels {
+            return Err(Error::kept_only_in_int8());
+        }
+        if format == Format::Int8 {
+            let (expected, depth) = (format_args!("at most {MOST_DEPTH} inputs"), matrix.cols());
+            ensure(depth <= MOST_DEPTH, "a weight in int8", expected, depth)?;
+        }
         let panels = match layout {
             Layout::Plain => Panels::of(threads, matrix, format),
             Layout::Transposed => Panels::of_transposed(threads, matrix, format),

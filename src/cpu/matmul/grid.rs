@@ -8,6 +8,9 @@ use crate::parts::part;
 
 /// Rows or columns that repay a task's pass over the other side.
 const TASK_SIDE: usize = 64;
+/// The same for a task that also rounds its rows.
+const ROUNDING_TASK_ROWS: usize = 48;
+const ROUNDING_TASK_COLS: usize = 1024;
 /// Multiply-adds that repay waking a thread.
 const TASK_WORK: usize = 1 << 19;
 /// More blocks than this for each thread would balance the load no better.
@@ -67,6 +70,23 @@ impl Grid {
         Self { down, across }
     }
 
+    /// For int8, where each task rounds its rows of the left side. So the rows are cut if there are
+    /// enough, and otherwise the columns into few parts.
+    pub fn by_rows(threads: usize, rows: usize, cols: usize, panel_width: usize) -> Self {
+        let mut grid = Self::new(1, rows, cols, panel_width);
+        if threads > 1 && grid.blocks() > 0 {
+            let Self { down, across } = &mut grid;
+            let parts_of = |len: usize| threads * (len / threads).clamp(1, BLOCKS_PER_THREAD);
+            if rows >= threads * ROUNDING_TASK_ROWS {
+                down.parts = parts_of(rows / ROUNDING_TASK_ROWS);
+            } else {
+                across.parts = parts_of(cols / ROUNDING_TASK_COLS).min(across.most_parts());
+                down.parts = (threads / across.parts).clamp(1, down.most_parts());
+            }
+        }
+        grid
+    }
+
     pub fn blocks(&self) -> usize {
         self.down.parts * self.across.parts
     }
@@ -87,8 +107,10 @@ mod tests {
             [(400, 800), (20, 2600), (700, 128), (100, 100), (13, 65), (1, 1), (0, 9), (9, 0)];
         for threads in 1..=64 {
             for panel_width in [8, 16, 64] {
-                for (rows, cols) in sizes {
-                    let grid = Grid::new(threads, rows, cols, panel_width);
+                let both = sizes.into_iter().flat_map(|size| [(size, false), (size, true)]);
+                for ((rows, cols), by_rows) in both {
+                    let cut = if by_rows { Grid::by_rows } else { Grid::new };
+                    let grid = cut(threads, rows, cols, panel_width);
                     let mut covered = vec![0u8; rows * cols];
                     for (down, across) in (0..grid.blocks()).map(|index| grid.block(index)) {
                         assert!(!down.is_empty() && !across.is_empty(), "{grid:?}");

@@ -10,6 +10,7 @@ mod bf16;
 mod cache;
 mod format;
 mod grid;
+mod int8;
 mod on_amx;
 mod operands;
 mod outer;

@@ -12,9 +12,11 @@ use crate::cpu::threads::{CHUNK, Threads};
 use crate::parts::even_parts;
 
 /// A `depth` by `cols` matrix cut into panels one tile wide. Each panel is contiguous and
-/// row-major, and the last is padded with zeros. In bf16 a row of a panel holds two of the matrix.
+/// row-major, and the last is padded with zeros. In bf16 a row of a panel holds two of the matrix,
+/// and in int8 four, after some rows of scales and corrections.
 pub struct Panels {
     values: Buffer,
+    rows: usize,
     depth: usize,
     cols: usize,
     format: Format,
@@ -85,9 +87,9 @@ impl Panels {
     }
 
     fn unfilled(depth: usize, cols: usize, format: Format) -> Result<Self> {
-        let shape =
-            [depth.div_ceil(format.per_float()), cols.next_multiple_of(setup().panel_width)];
-        Ok(Self { values: Buffer::unfilled(&shape)?, depth, cols, format })
+        let rows = format.floats_for(depth);
+        let values = Buffer::unfilled(&[rows, cols.next_multiple_of(setup().panel_width)])?;
+        Ok(Self { values, rows, depth, cols, format })
     }
 
     pub fn depth(&self) -> usize {
@@ -98,13 +100,13 @@ impl Panels {
         self.cols
     }
 
-    pub(super) fn format(&self) -> Format {
+    pub fn format(&self) -> Format {
         self.format
     }
 
     /// The rows of floats in each panel.
     pub(super) fn rows(&self) -> usize {
-        self.depth.div_ceil(self.format.per_float())
+        self.rows
     }
 
     /// What a product reads, which leaves out the padding.

@@ -5,10 +5,9 @@ use std::ops::Range;
 
 use super::bf16::pair_columns;
 use super::grid::{Grid, useful_threads};
-use super::on_amx;
 use super::operands::{Right, Start};
 use super::tile::{Strip, TILE_ROWS, UNROLLED};
-use super::{Format, Panels};
+use super::{Format, Panels, int8, on_amx};
 use crate::cpu::memory::{Lookahead, Mat, MatBuf, MatMut, Region, Rows};
 use crate::cpu::setup::setup;
 use crate::cpu::threads::Threads;
@@ -28,7 +27,8 @@ pub fn product(threads: Threads, out: MatMut, start: Start, left: Mat, right: &P
     let (rows, cols) = (left.rows(), right.cols());
     assert_eq!((out.rows(), out.cols(), left.cols()), (rows, cols, right.depth()));
     let threads = useful_threads(threads, (rows * cols).saturating_mul(right.depth()));
-    let grid = Grid::new(threads.count(), rows, cols, setup().panel_width);
+    let cut = if right.format() == Format::Int8 { Grid::by_rows } else { Grid::new };
+    let grid = cut(threads.count(), rows, cols, setup().panel_width);
     let out = out.into_shared();
     threads.for_each(grid.blocks(), &|index| {
         let (rows, cols) = grid.block(index);
@@ -47,6 +47,9 @@ pub fn product_block(mut out: MatMut, start: Start, left: Mat, right: Right, soo
         return;
     }
     assert!(out.rows() == left.rows() && right.first_row + left.cols() <= right.panels.depth());
+    if right.panels.format() == Format::Int8 {
+        return int8::product_block(out, start, left, &right);
+    }
     let per_float = right.panels.format().per_float();
     // In bf16, `first_row` may be the second of a pair. The left side then starts with a zero.
     let (first, leading_zeros) = (right.first_row / per_float, right.first_row % per_float);
@@ -93,6 +96,7 @@ fn in_format(
             let mut left = Paired { pairs: pairs.view_mut(), source, leading_zero, ready: 0 };
             multiply(out, start, &mut left, right, soon);
         }),
+        Format::Int8 => unreachable!("it has a tile of its own"),
     }
 }
 

@@ -73,7 +73,7 @@ impl<'a> Direction<'a> {
         };
         // As a weight of depth 1, the bias is interleaved and cached by the same code.
         let matrix = Mat::new(bias.matrix.row(0), bias.matrix.cols(), 1);
-        let column = Weight { matrix, format: Format::F32, cache: bias.cache };
+        let column = Weight { matrix, format: Format::F32, ..*bias };
         Ok(Some(column.panels(Threads::ONE, self.gate_layout(phase))?.values()))
     }
 

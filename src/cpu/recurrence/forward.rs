@@ -36,6 +36,8 @@ pub struct Forward<'a> {
     pub state: StateParts<MatMut<'a>>,
     /// Whether the hidden state starts as zeros, so that a sequence's first step needs no product.
     pub from_zero: bool,
+    /// Whether a single step looks for sequences with the same state. Sharing their product allocates.
+    pub seeks_repeats: bool,
     /// Whether to keep every token's slots for the backward pass.
     pub save: bool,
 }
@@ -62,11 +64,9 @@ pub fn forward(direction: &Direction, pass: Forward, space: &mut Workspace) -> R
         && steps.tokens() >= IN_STEP_ROWS * threads.count() * steps.count()
         && stays_cached(input_weights.bytes() + panels.of(0).bytes())
         && direction.cut_for(0..steps.count(), &panels).parts == 1;
-    let rows_ahead = if projects_in_step {
-        batch
-    } else {
-        (AHEAD_FLOATS / gate_cols).max(AHEAD_ROWS * threads.count()).max(batch)
-    };
+    // A pass that projects in each step uses only `batch` of these rows. Having them all means that no
+    // smaller pass needs more.
+    let rows_ahead = (AHEAD_FLOATS / gate_cols).max(AHEAD_ROWS * threads.count()).max(batch);
     let (slot_rows, slot_count) = if pass.save {
         (steps.tokens(), cell.slots)
     } else {
@@ -85,7 +85,8 @@ pub fn forward(direction: &Direction, pass: Forward, space: &mut Workspace) -> R
         drop_out(dropped.view_mut(), pass.state.hidden.view(), direction.masks.state);
     }
     let state = space.dropped[0].view().row_block(0..steps.tokens().min(batch));
-    let repeats = (steps.count() == 1 && !pass.from_zero).then(|| Repeats::find(state)).flatten();
+    let seeks_repeats = pass.seeks_repeats && steps.count() == 1 && !pass.from_zero;
+    let repeats = seeks_repeats.then(|| Repeats::find(state)).flatten();
     if let Some(repeats) = &repeats {
         let sums = space.sums.view_mut().block(0..state.rows(), 0..panels.of(0).cols());
         repeats.product(threads, sums, Start::bias(biases[0]), state, panels.of(0))?;

@@ -167,6 +167,7 @@ impl Pipeline<'_, '_, '_> {
             cells: None,
             state: layer.state.as_mut().map(MatMut::reborrow),
             from_zero: layer.from_zero && steps.start == 0,
+            seeks_repeats: false,
             save: false,
         };
         forward(&direction, pass, space)

@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 use super::vector::Vector;
 
 /// Adding 1.5 * 2^23 rounds a float to an integer, and leaves that integer in the low bits.
-const ROUNDER: f32 = 12_582_912.0;
+pub const ROUNDER: f32 = 12_582_912.0;
 /// ln 2 in two parts. The first is 355/512, so its product with a small integer is exact.
 const LN_2_HIGH: f32 = 355.0 / 512.0;
 const LN_2_LOW: f32 = (std::f64::consts::LN_2 - 355.0 / 512.0) as f32;

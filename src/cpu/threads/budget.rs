@@ -150,12 +150,13 @@ mod tests {
     use std::sync::Barrier;
 
     use super::*;
+    use crate::cpu::threads::team::Job;
 
     /// Keeps every offer for later.
-    struct Late(Mutex<Vec<Box<dyn FnOnce() + Send>>>);
+    struct Late(Mutex<Vec<Job>>);
 
     impl Workers for Late {
-        fn offer(&self, job: Box<dyn FnOnce() + Send>) {
+        fn offer(&self, job: Job) {
             self.0.lock().unwrap().push(job);
         }
     }
@@ -164,8 +165,8 @@ mod tests {
     struct Fresh;
 
     impl Workers for Fresh {
-        fn offer(&self, job: Box<dyn FnOnce() + Send>) {
-            std::thread::spawn(job);
+        fn offer(&self, job: Job) {
+            std::thread::spawn(|| job.run());
         }
     }
 
@@ -178,7 +179,7 @@ mod tests {
         let offers = std::mem::take(&mut *LATE.0.lock().unwrap());
         assert_eq!(offers.len(), 4);
         for job in offers {
-            job();
+            job.run();
         }
         assert_eq!(*calls.lock().unwrap(), [0, 1, 2, 3, 10, 11, 12, 20, 21, 22]);
     }

@@ -3,6 +3,8 @@
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
+use smallvec::SmallVec;
+
 use super::sync::{AtomicBool, AtomicUsize, PATIENCE, pause};
 use super::team::{self, Workers};
 
@@ -11,7 +13,12 @@ use super::team::{self, Workers};
 #[repr(align(128))]
 struct Counter(AtomicUsize);
 
-fn counters(count: usize) -> Vec<Counter> {
+/// The most members of a team that needs no allocation for its counters.
+pub const SMALL_TEAM: usize = 16;
+
+type Counters = SmallVec<[Counter; SMALL_TEAM]>;
+
+fn counters(count: usize) -> Counters {
     (0..count).map(|_| Counter::default()).collect()
 }
 
@@ -59,7 +66,7 @@ pub fn for_rounds(
 
 struct Progress<'a> {
     /// For each part, how many of its rounds have been claimed.
-    claimed: Vec<Counter>,
+    claimed: Counters,
     /// How many tasks have ended, over all rounds.
     ended: Counter,
     /// Whether a task has panicked, so that its round will never end.

@@ -8,6 +8,7 @@
 
 mod budget;
 mod claims;
+mod crew;
 mod rayon_workers;
 mod region;
 mod stopwatch;
@@ -18,5 +19,6 @@ mod team;
 mod fork;
 
 pub use budget::{CHUNK, Threads};
+pub use crew::Crew;
 pub use region::{OpenRegion, in_region};
 pub use stopwatch::time_in_teams;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::team::Workers;
+use super::team::{Job, Workers};
 use crate::warn::WarnOnce;
 
 /// The most offers of one thread that may wait in a pool. Without a limit, a pool that stays busy
@@ -46,7 +46,7 @@ fn warn_of_too_many(threads: usize) {
 }
 
 impl Workers for RayonWorkers {
-    fn offer(&self, job: Box<dyn FnOnce() + Send>) {
+    fn offer(&self, job: Job) {
         // Each waiting offer holds a clone, so the reference count counts them.
         thread_local!(static TICKET: Arc<()> = Arc::new(()));
 
@@ -56,7 +56,7 @@ impl Workers for RayonWorkers {
         }
         let job = move || {
             drop(ticket);
-            job();
+            job.run();
         };
         #[cfg(unix)]
         if super::fork::has_lost_its_pool() {

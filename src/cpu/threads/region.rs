@@ -11,54 +11,43 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::rayon_workers::RayonWorkers;
 use super::sync::{Arc, AtomicUsize, Condvar, Mutex, wait_awake};
-use super::team::{self, Workers};
+use super::team::{self, Job, Team, Workers};
 
 /// Calls a function on this thread and on up to `count - 1` others, and returns when all calls have.
 pub type OpenRegion<'a> = &'a dyn Fn(usize, &(dyn Fn() + Sync));
 
-type Job = Box<dyn FnOnce() + Send>;
-
 const NEVER_POISONED: &str = "nothing panics under this lock";
+/// The offers that may wait, for each thread. More are made only if the members are late.
+const WAITING_PER_THREAD: usize = 4;
 
 thread_local!(static CURRENT: RefCell<Option<Arc<Region>>> = const { RefCell::new(None) });
 
-struct Region {
+pub(super) struct Region {
     count: usize,
     /// `None` tells one member to leave.
     jobs: Mutex<VecDeque<Option<Job>>>,
     /// How many of `jobs` no member has claimed. It can be polled without the lock.
     unclaimed: AtomicUsize,
     job_added: Condvar,
+    /// Places for teams. One that nothing else refers to is free.
+    teams: Mutex<Vec<Arc<Team>>>,
 }
 
 /// Runs `work` on this thread, and its kernels on at most `count` threads. The others come from
 /// `open`, or without it from rayon. At a count of 1 neither is touched.
 pub fn in_region(count: usize, open: Option<OpenRegion>, work: &mut (dyn FnMut() + Send)) {
-    let region = Arc::new(Region {
-        count: count.max(1),
-        jobs: Mutex::default(),
-        unclaimed: AtomicUsize::new(0),
-        job_added: Condvar::new(),
-    });
+    let region = Region::new(count.max(1));
     let caller = std::thread::current().id();
     let (work, panic) = (Mutex::new(work), Mutex::new(None));
     let member = || {
-        let outer = CURRENT.replace(Some(region.clone()));
-        if std::thread::current().id() == caller {
-            // A panic must not unwind through the host's code, or leave the other members waiting.
-            let mut work = work.lock().expect(NEVER_POISONED);
-            *panic.lock().expect(NEVER_POISONED) =
-                catch_unwind(AssertUnwindSafe(&mut **work)).err();
-            for _ in 1..region.count {
-                region.add(None);
-            }
-        } else {
-            // A team catches the panics of its own jobs.
-            while let Some(job) = region.next_job() {
-                job();
-            }
+        if std::thread::current().id() != caller {
+            return region.serve();
         }
-        CURRENT.set(outer);
+        // A panic must not unwind through the host's code, or leave the other members waiting.
+        let mut work = work.lock().expect(NEVER_POISONED);
+        *panic.lock().expect(NEVER_POISONED) =
+            catch_unwind(AssertUnwindSafe(|| region.enter(&mut **work))).err();
+        region.dismiss();
     };
     match open {
         _ if region.count == 1 => member(),
@@ -71,10 +60,65 @@ pub fn in_region(count: usize, open: Option<OpenRegion>, work: &mut (dyn FnMut()
 }
 
 impl Region {
+    pub fn new(count: usize) -> Arc<Self> {
+        Arc::new(Self {
+            count,
+            jobs: Mutex::default(),
+            unclaimed: AtomicUsize::new(0),
+            job_added: Condvar::new(),
+            teams: Mutex::default(),
+        })
+    }
+
+    /// Makes room for all the offers that may wait, and for their teams and those that are at work.
+    pub fn reserve(&self) {
+        let waiting = WAITING_PER_THREAD * self.count;
+        self.jobs.lock().expect(NEVER_POISONED).reserve(waiting);
+        self.teams
+            .lock()
+            .expect(NEVER_POISONED)
+            .resize_with(waiting + 2 * self.count, Arc::default);
+    }
+
+    /// Runs `work`, whose teams make their offers to this region.
+    pub fn enter<R>(self: &Arc<Self>, work: impl FnOnce() -> R) -> R {
+        /// Puts the outer region back, even after a panic.
+        struct Outer(Option<Arc<Region>>);
+
+        impl Drop for Outer {
+            fn drop(&mut self) {
+                CURRENT.set(self.0.take());
+            }
+        }
+
+        let _outer = Outer(CURRENT.replace(Some(self.clone())));
+        work()
+    }
+
+    /// Takes offers until this thread is dismissed.
+    pub fn serve(self: &Arc<Self>) {
+        self.enter(|| {
+            while let Some(job) = self.next_job() {
+                job.run();
+            }
+        });
+    }
+
+    pub fn dismiss(&self) {
+        for _ in 1..self.count {
+            self.add(None);
+        }
+    }
+
     fn add(&self, job: Option<Job>) {
         let mut jobs = self.jobs.lock().expect(NEVER_POISONED);
+        if job.is_some() && jobs.len() >= WAITING_PER_THREAD * self.count {
+            // The new offer takes the place of the oldest, whose team has most likely ended.
+            jobs.pop_front();
+        } else {
+            self.unclaimed.fetch_add(1, Relaxed);
+        }
         jobs.push_back(job);
-        self.unclaimed.fetch_add(1, Relaxed);
         drop(jobs);
         self.job_added.notify_one();
     }
@@ -87,6 +131,16 @@ impl Region {
             jobs = self.job_added.wait_while(jobs, |_| !claim()).expect(NEVER_POISONED);
         }
         jobs.pop_front().expect("each claim has a job")
+    }
+
+    fn share(&self, team: Team) -> Arc<Team> {
+        for place in self.teams.lock().expect(NEVER_POISONED).iter_mut() {
+            if let Some(free) = Arc::get_mut(place) {
+                *free = team;
+                return place.clone();
+            }
+        }
+        Arc::new(team)
     }
 }
 
@@ -107,6 +161,13 @@ impl Workers for RegionWorkers {
                 region.add(Some(job));
             }
         });
+    }
+
+    fn share(&self, team: Team) -> Arc<Team> {
+        CURRENT.with_borrow(|current| match current {
+            Some(region) => region.share(team),
+            None => Arc::new(team),
+        })
     }
 }
 

@@ -9,7 +9,25 @@ use super::sync::{Arc, AtomicUsize, Condvar, Mutex, wait_awake};
 /// A source of threads, such as a rayon pool or a host program's own.
 pub trait Workers: Sync {
     /// Has another thread run `job` soon, late or never. It must return without waiting for that.
-    fn offer(&self, job: Box<dyn FnOnce() + Send>);
+    fn offer(&self, job: Job);
+
+    /// Puts a team where its workers can share it.
+    fn share(&self, team: Team) -> Arc<Team> {
+        Arc::new(team)
+    }
+}
+
+/// The offer of one place in a team.
+pub struct Job {
+    team: Arc<Team>,
+    member: usize,
+}
+
+impl Job {
+    /// It never panics: a team passes the panics of its work on to its caller.
+    pub fn run(self) {
+        self.team.help(self.member);
+    }
 }
 
 /// The bit of [`Team::state`] that says that no more workers may join.
@@ -17,7 +35,7 @@ const CLOSED: usize = 1;
 /// What each worker adds to [`Team::state`] while it works.
 const ONE_WORKER: usize = 2;
 
-struct Team {
+pub struct Team {
     state: AtomicUsize,
     /// The caller's closure, with its lifetime erased. Only a worker that has joined may call it.
     work: *const (dyn Fn(usize) + Sync),
@@ -43,16 +61,10 @@ pub fn run(workers: &dyn Workers, members: usize, work: &(dyn Fn(usize) + Sync))
     let erased = unsafe {
         std::mem::transmute::<&(dyn Fn(usize) + Sync), *const (dyn Fn(usize) + Sync)>(work)
     };
-    let team = Arc::new(Team {
-        state: AtomicUsize::new(0),
-        work: erased,
-        panic: Mutex::new(None),
-        last_left: Condvar::new(),
-    });
+    let team = workers.share(Team::new(erased));
     let own = catch_unwind(AssertUnwindSafe(|| {
         for member in 1..members {
-            let team = team.clone();
-            workers.offer(Box::new(move || team.help(member)));
+            workers.offer(Job { team: team.clone(), member });
         }
         work(0);
     }));
@@ -65,7 +77,23 @@ pub fn run(workers: &dyn Workers, members: usize, work: &(dyn Fn(usize) + Sync))
 
 const NEVER_POISONED: &str = "nothing panics under this lock";
 
+impl Default for Team {
+    /// A team with no work, which only holds a place for a later one.
+    fn default() -> Self {
+        Self::new(&|_| {})
+    }
+}
+
 impl Team {
+    fn new(work: *const (dyn Fn(usize) + Sync)) -> Self {
+        Self {
+            state: AtomicUsize::new(0),
+            work,
+            panic: Mutex::new(None),
+            last_left: Condvar::new(),
+        }
+    }
+
     /// A worker's whole job.
     fn help(&self, member: usize) {
         let join = |state| (state & CLOSED == 0).then_some(state + ONE_WORKER);

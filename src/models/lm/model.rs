@@ -10,11 +10,12 @@ use crate::error::{check_probability, check_range};
 use crate::models::common::redraw;
 use crate::models::stored::{Stored, check_matrix};
 use crate::packed::{Ids, Packing};
+use crate::param::keep_only_int8;
 use crate::rnn::{MAX_LAYERS, RnnConfig, RnnOutput};
 use crate::text::Vocabulary;
 use crate::{
-    Embedding, LinearRef, Module, PackedSequence, Param, Result, Rng, Rnn, State, Tape, Tensor,
-    Var, Weights,
+    Device, Embedding, LinearRef, Module, PackedSequence, Param, Precision, Result, Rng, Rnn,
+    State, Tape, Tensor, Var, Weights,
 };
 
 /// An embedding, recurrent layers and an output layer that predict the next token.
@@ -126,6 +127,23 @@ impl LanguageModel {
     /// If a file is missing or broken, or the folder holds a translator.
     pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
         Self::read_folder(folder.as_ref())
+    }
+
+    /// Opens a model folder on `device`, for inference alone. In int8 it keeps no f32 copy of the weights
+    /// that it has rounded: see [`Rnn::for_inference`]. The embedding stays f32.
+    ///
+    /// # Errors
+    /// As [`Self::load`].
+    pub fn load_for_inference(folder: impl AsRef<Path>, device: &Device) -> Result<Self> {
+        let mut model = Self::load(folder)?;
+        model.set_device(device)?;
+        model.rnn = model.rnn.for_inference(device)?;
+        if device.precision() == Precision::Int8 {
+            // A pass lays out the weight as every later pass needs it.
+            model.output_layer().forward(&Tensor::zeros(&[1, model.config.output_size()])?)?;
+            keep_only_int8(&mut model.decoder);
+        }
+        Ok(model)
     }
 
     /// Writes a model folder, with no state for resuming.

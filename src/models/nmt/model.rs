@@ -10,11 +10,12 @@ use crate::embedding::EmbeddingConfig;
 use crate::error::{check_probability, check_size, ensure};
 use crate::models::common::redraw;
 use crate::models::stored::{Stored, check_matrix};
+use crate::param::keep_only_int8;
 use crate::rnn::RnnConfig;
 use crate::text::Vocabulary;
 use crate::{
-    Attention, Cell, CrossEntropy, Embedding, Linear, Module, PackedSequence, Result, Rng, Rnn,
-    State, Tape, Tensor, Var, Weights,
+    Attention, Cell, CrossEntropy, Device, Embedding, Linear, Loss, Module, PackedSequence,
+    Precision, Result, Rng, Rnn, State, Tape, Tensor, Var, Weights,
 };
 
 pub(super) type Sentences = PackedSequence<Array1<u32>>;
@@ -176,6 +177,23 @@ impl Translator {
     /// If a file is missing or broken, or the folder holds a language model.
     pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
         Self::read_folder(folder.as_ref())
+    }
+
+    /// Opens a model folder on `device`, for inference alone. In int8 it keeps no f32 copy of the weights
+    /// that it has rounded: see [`Rnn::for_inference`]. The embeddings stay f32.
+    ///
+    /// # Errors
+    /// As [`Self::load`].
+    pub fn load_for_inference(folder: impl AsRef<Path>, device: &Device) -> Result<Self> {
+        let mut model = Self::load(folder)?;
+        model.set_device(device)?;
+        if device.precision() == Precision::Int8 {
+            // A pass over one short pair lays out each weight as every later pass needs it.
+            let sentence = Sentences::from_slices([[Vocabulary::END; 2]])?;
+            model.loss(&Tape::inference(), &sentence, &sentence, Loss::Sum.into())?;
+            keep_only_int8(&mut model);
+        }
+        Ok(model)
     }
 
     /// Writes a model folder, with no state for resuming.

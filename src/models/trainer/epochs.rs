@@ -20,6 +20,9 @@ pub(in crate::models) fn train<T: Task>(
     recipe: &Recipe,
     mut run: Run,
 ) -> Result<Summary> {
+    for (_, param) in model.params() {
+        param.device().check_can_train()?;
+    }
     let optimizer = recipe.build_optimizer()?;
     optimizer.check(model)?;
     let frozen: Vec<_> = model

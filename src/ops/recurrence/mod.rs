@@ -8,9 +8,12 @@ mod dispatch;
 mod on_cpu;
 mod on_cudnn;
 mod on_gpu;
+mod parameters;
+mod pool;
 mod stream;
 
 pub use call::{Call, InputGradients, LayerState, OutputGradients, Outputs, PackOrder};
 pub use dispatch::{Record, forward};
 pub use on_cpu::suits_pipeline;
-pub use stream::Stream;
+pub use pool::{Chunk, StatePool};
+pub use stream::{Stream, StreamLayer};

@@ -2,6 +2,7 @@
 //! activations stay in their caches.
 
 use super::call::{Call, InputGradients, LayerState, OutputGradients, Outputs};
+use super::parameters::cpu_parameters;
 use crate::cpu::matmul::Start;
 use crate::cpu::memory::{Mat, MatBuf, MatMut};
 use crate::cpu::recurrence::{
@@ -11,7 +12,7 @@ use crate::cpu::threads::Threads;
 use crate::device::HOST;
 use crate::error::check_size;
 use crate::layer_shape::{LayerShape, PerParameter, StateParts};
-use crate::ops::{Gradient, GradientSum, Weight, gather};
+use crate::ops::{Gradient, GradientSum, gather};
 use crate::parts::part;
 use crate::{Result, Tensor};
 
@@ -56,7 +57,16 @@ pub fn forward(
         let cells = own_cells.next();
         passes.push((
             index,
-            Forward { input: x, is_projected: false, output, cells, state, from_zero, save },
+            Forward {
+                input: x,
+                is_projected: false,
+                output,
+                cells,
+                state,
+                from_zero,
+                seeks_repeats: true,
+                save,
+            },
         ));
     }
     drop(own_cells);
@@ -190,10 +200,12 @@ impl Call {
         let (layer, reverse) = (index / self.directions, index % self.directions == 1);
         let inputs =
             if layer == 0 { self.shape.inputs } else { self.directions * self.shape.outputs };
+        let shape =
+            LayerShape { inputs, is_first: self.shape.is_first && layer == 0, ..self.shape };
         Ok(Direction {
-            shape: LayerShape { inputs, ..self.shape },
+            shape,
             steps: Steps { offsets: &self.order.step_offsets, reverse },
-            parameters: self.weights[index].try_map(Weight::on_cpu)?,
+            parameters: cpu_parameters(shape, &self.weights[index].map(|weight| weight))?,
             masks: self.masks.try_map(|mask| self.columns_of(index, mask))?,
             threads,
             cut: None,

@@ -1,21 +1,80 @@
-//! Single steps on the CPU, in buffers that are kept from one step to the next.
+//! Inference on the CPU that changes a state in place, in buffers that are kept from one call to the next.
 
 use ndarray::{ArrayView2, ArrayViewD, aview_mut1};
 
-use crate::cpu::memory::{MatBuf, MatMut};
+use super::parameters::cpu_parameters;
+use crate::cpu::memory::{Mat, MatBuf, MatMut};
 use crate::cpu::recurrence::{Direction, Forward, Steps, Workspace, forward};
 use crate::cpu::threads::Threads;
 use crate::layer_shape::{LayerShape, Masks, PerParameter, StateParts};
 use crate::ops::Weight;
 use crate::{Result, Tensor};
 
+/// A layer with one direction.
+pub struct StreamLayer<'a> {
+    pub shape: LayerShape,
+    pub weights: PerParameter<&'a Weight>,
+    pub zoneout: StateParts<f32>,
+}
+
+/// What a layer needs besides its input, its output and its state.
 #[derive(Default)]
-pub struct Stream {
+pub(super) struct LayerBuffers {
     space: Workspace,
-    input: MatBuf,
-    output: MatBuf,
     /// Zoneout's fractions.
     kept: StateParts<MatBuf>,
+}
+
+impl LayerBuffers {
+    /// Takes a pack through `layer`. `offsets` has the first row of each step, and then their count.
+    pub fn run(
+        &mut self,
+        threads: Threads,
+        layer: &StreamLayer,
+        offsets: &[usize],
+        input: Mat,
+        output: &mut MatBuf,
+        state: StateParts<MatMut>,
+    ) -> Result<()> {
+        let (shape, tokens) = (layer.shape, input.rows());
+        let kept = self.kept.as_mut().zip(layer.zoneout.zip(shape.state_widths()));
+        let kept = kept.try_map(|(kept, (fraction, width))| {
+            if fraction == 0.0 {
+                return Ok(None);
+            }
+            kept.resize(tokens, width)?;
+            kept.view_mut().fill(fraction);
+            Ok(Some(MatBuf::view(kept)))
+        })?;
+        let direction = Direction {
+            shape,
+            steps: Steps { offsets, reverse: false },
+            parameters: cpu_parameters(shape, &layer.weights)?,
+            masks: Masks { state: None, zoneout: kept },
+            threads,
+            cut: None,
+        };
+        output.resize(tokens, shape.outputs)?;
+        let pass = Forward {
+            input,
+            is_projected: false,
+            output: output.view_mut(),
+            cells: None,
+            state,
+            from_zero: false,
+            seeks_repeats: false,
+            save: false,
+        };
+        forward(&direction, pass, &mut self.space)
+    }
+}
+
+/// Single steps of one batch.
+#[derive(Default)]
+pub struct Stream {
+    buffers: LayerBuffers,
+    input: MatBuf,
+    output: MatBuf,
 }
 
 impl Stream {
@@ -33,9 +92,7 @@ impl Stream {
     /// for the first layer, what was [set](Self::set_input).
     pub fn step(
         &mut self,
-        shape: LayerShape,
-        weights: &PerParameter<&Weight>,
-        zoneout: StateParts<f32>,
+        layer: &StreamLayer,
         below: Option<&Tensor>,
         state: StateParts<Option<&mut Tensor>>,
     ) -> Result<()> {
@@ -48,35 +105,8 @@ impl Stream {
             Some(part) => part.matrix_mut(1),
             None => Ok(MatMut::new(&mut [], batch, 0)),
         })?;
-        let kept = self.kept.as_mut().zip(zoneout.zip(shape.state_widths()));
-        let kept = kept.try_map(|(kept, (fraction, width))| {
-            if fraction == 0.0 {
-                return Ok(None);
-            }
-            kept.resize(batch, width)?;
-            kept.view_mut().fill(fraction);
-            Ok(Some(MatBuf::view(kept)))
-        })?;
-        let direction = Direction {
-            shape,
-            steps: Steps { offsets: &[0, batch], reverse: false },
-            parameters: weights.try_map(|weight| weight.on_cpu())?,
-            masks: Masks { state: None, zoneout: kept },
-            // Offering work to other threads allocates, and one row does not repay it.
-            threads: if batch == 1 { Threads::ONE } else { Threads::all() },
-            cut: None,
-        };
-        self.output.resize(batch, shape.outputs)?;
-        let output = self.output.view_mut();
-        let pass = Forward {
-            input,
-            is_projected: false,
-            output,
-            cells: None,
-            state,
-            from_zero: false,
-            save: false,
-        };
-        forward(&direction, pass, &mut self.space)
+        // Offering work to other threads allocates, and one row does not repay it.
+        let threads = if batch == 1 { Threads::ONE } else { Threads::all() };
+        self.buffers.run(threads, layer, &[0, batch], input, &mut self.output, state)
     }
 }

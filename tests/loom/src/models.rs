@@ -4,7 +4,7 @@ use loom::cell::UnsafeCell;
 use loom::sync::{Arc, Mutex};
 
 use crate::claims::{for_each, for_rounds};
-use crate::team::{self, Workers};
+use crate::team::{self, Job, Workers};
 
 /// Memory with no protection of its own, like a kernel's output. Loom fails if two threads touch it
 /// and the scheduler has not ordered them.
@@ -30,8 +30,8 @@ impl Plain {
 struct Fresh;
 
 impl Workers for Fresh {
-    fn offer(&self, job: Box<dyn FnOnce() + Send>) {
-        loom::thread::spawn(job);
+    fn offer(&self, job: Job) {
+        loom::thread::spawn(|| job.run());
     }
 }
 
@@ -39,7 +39,7 @@ impl Workers for Fresh {
 struct OnlyOne(Once);
 
 impl Workers for OnlyOne {
-    fn offer(&self, job: Box<dyn FnOnce() + Send>) {
+    fn offer(&self, job: Job) {
         self.0.call_once(|| Fresh.offer(job));
     }
 }
@@ -48,11 +48,11 @@ impl Workers for OnlyOne {
 struct Behind(Arc<Mutex<()>>);
 
 impl Workers for Behind {
-    fn offer(&self, job: Box<dyn FnOnce() + Send>) {
+    fn offer(&self, job: Job) {
         let lock = self.0.clone();
         loom::thread::spawn(move || {
             drop(lock.lock());
-            job();
+            job.run();
         });
     }
 }

@@ -47,6 +47,7 @@ impl Case {
     pub fn new(kind: Kind, units: usize, lengths: &[usize], rng: &mut Rng) -> Self {
         let width = if kind == Kind::ProjectedLstm { 1 + rng.below(units) } else { units };
         let shape = LayerShape {
+            is_first: true,
             cell: declaration(kind),
             inputs: 1 + rng.below(20),
             units,
@@ -112,7 +113,8 @@ impl Case {
             if let Some(values) = problem.parameters.get(declared.name) {
                 let cols = shape.size(*declared.shape.last().unwrap());
                 let matrix = Mat::new(values, values.len() / cols, cols);
-                parameters.set(number, Weight { matrix, format, cache: &caches[number] });
+                let cache = &caches[number];
+                parameters.set(number, Weight { matrix, format, has_only_panels: false, cache });
             }
         }
         let optional = |rows: &Option<Rows>| rows.as_ref().map(Matrix::of);
@@ -136,6 +138,7 @@ impl Case {
         let pass = Forward {
             input: input.view(),
             is_projected: false,
+            seeks_repeats: true,
             output: output.view_mut(),
             cells: shape.cell.has_cell_state.then(|| cells.view_mut()),
             state: state.as_mut().map(Matrix::view_mut),
