@@ -6,6 +6,8 @@ pub mod binding;
 pub mod embedding;
 pub mod models;
 pub mod nn;
+#[cfg(feature = "onnx")]
+pub mod onnx;
 pub mod packed;
 pub mod param;
 pub mod rnn;

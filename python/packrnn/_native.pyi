@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from .torch._recurrence import Call, Options
 
 _Cell: TypeAlias = Literal["lstm", "gru", "gru_reset_first", "rnn_tanh", "rnn_relu"]
+_Precision: TypeAlias = Literal["f32", "bf16", "int8"]
 _Path: TypeAlias = str | PathLike[str]
 _Floats: TypeAlias = NDArray[np.float32]
 # `h`, or `(h, c)` for an LSTM. Which one comes back depends on the cell.
@@ -39,10 +40,31 @@ VERSION: str
 @final
 class Rnn:
     def __new__(
-        cls, cell: _Cell, weights: Mapping[str, ArrayLike], *, batch_first: bool = False
+        cls,
+        cell: _Cell,
+        weights: Mapping[str, ArrayLike],
+        *,
+        batch_first: bool = False,
+        precision: _Precision = "f32",
     ) -> Rnn: ...
     @staticmethod
-    def load(cell: _Cell, path: _Path, *, prefix: str = "", batch_first: bool = False) -> Rnn: ...
+    def load(
+        cell: _Cell,
+        path: _Path,
+        *,
+        prefix: str = "",
+        batch_first: bool = False,
+        precision: _Precision = "f32",
+    ) -> Rnn: ...
+    @staticmethod
+    def load_onnx(
+        path: _Path,
+        nodes: Sequence[str] | None = None,
+        *,
+        batch_first: bool = False,
+        precision: _Precision = "f32",
+    ) -> Rnn: ...
+    def save_onnx(self, path: _Path, *, takes_state: bool = False) -> None: ...
     def forward(
         self,
         input: ArrayLike,
@@ -65,7 +87,7 @@ class Likelihood:
 @final
 class LanguageModel:
     @staticmethod
-    def load(folder: _Path) -> LanguageModel: ...
+    def load(folder: _Path, *, precision: _Precision = "f32") -> LanguageModel: ...
     def generate(
         self,
         prompt: str = "",
@@ -89,7 +111,7 @@ class Translation:
 @final
 class Translator:
     @staticmethod
-    def load(folder: _Path) -> Translator: ...
+    def load(folder: _Path, *, precision: _Precision = "f32") -> Translator: ...
     def translate(
         self,
         lines: Sequence[str],

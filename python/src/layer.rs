@@ -15,7 +15,7 @@ use pyo3::prelude::*;
 
 use crate::errors::exception;
 use crate::exchange::{FromTorch, Owned};
-use crate::rnn::{cell_named, stacked, unstacked};
+use crate::rnn::{cell_named, cpu_in, stacked, unstacked};
 use crate::threads::on_torch_threads;
 
 /// `Options` in `_recurrence.py`.
@@ -29,7 +29,7 @@ pub struct Options {
     bias: bool,
     bidirectional: bool,
     regularisers: Vec<(String, f32)>,
-    bf16: bool,
+    precision: String,
 }
 
 impl Options {
@@ -59,10 +59,6 @@ impl Options {
         Ok(config)
     }
 
-    fn precision(&self) -> Precision {
-        if self.bf16 { Precision::Bf16 } else { Precision::F32 }
-    }
-
     /// PyTorch's names for the weights, in its order, which is ours too.
     fn weight_names(&self) -> Vec<String> {
         let mut own = vec!["weight_ih", "weight_hh"];
@@ -90,7 +86,7 @@ impl Options {
             named.insert(name, weight);
         }
         let mut rnn = self.config()?.build_from(&named)?;
-        rnn.set_device(&Device::cpu().with_precision(self.precision())?)?;
+        rnn.set_device(&cpu_in(&self.precision)?)?;
         Ok(rnn)
     }
 }
@@ -133,7 +129,7 @@ impl Network {
     fn with_weights(&self, options: &Options, weights: Vec<FromTorch>) -> Result<Rnn> {
         let config = options.config()?;
         let fits = |last: &Arc<Rnn>| {
-            *last.config() == config && last.device().precision() == options.precision()
+            *last.config() == config && last.device().precision().to_string() == options.precision
         };
         let Some(mut rnn) = self.0.load_full().filter(fits).map(Arc::unwrap_or_clone) else {
             let rnn = options.build(weights)?;

@@ -6,6 +6,7 @@ mod layer;
 mod models;
 mod padding;
 mod rnn;
+mod strings;
 mod threads;
 
 #[path = "../../src/bin/packrnn/main.rs"]

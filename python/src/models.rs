@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use packrnn::models::{self, Sampling, Search, TranslateOptions};
 use packrnn::text::TextReader;
 use packrnn::{Error, Rng};
-use pyo3::exceptions::{PyTypeError, PyUserWarning};
+use pyo3::exceptions::PyUserWarning;
 use pyo3::prelude::*;
-use pyo3::types::PyString;
 
 use crate::errors::without_gil;
+use crate::rnn::cpu_in;
+use crate::strings::Strings;
 
 /// How well a model predicts some tokens, each line's end among them. The logarithm is natural.
 #[pyclass(frozen, get_all, module = "packrnn")]
@@ -40,10 +41,13 @@ pub struct LanguageModel(models::LanguageModel);
 
 #[pymethods]
 impl LanguageModel {
-    /// Reads a model's folder.
+    /// Reads a model's folder. `precision` is "f32", "bf16" or "int8".
     #[staticmethod]
-    fn load(py: Python, folder: PathBuf) -> PyResult<Self> {
-        without_gil(py, || models::LanguageModel::load(folder).map(Self))
+    #[pyo3(signature = (folder, *, precision = "f32"))]
+    fn load(py: Python, folder: PathBuf, precision: &str) -> PyResult<Self> {
+        without_gil(py, || {
+            models::LanguageModel::load_for_inference(folder, &cpu_in(precision)?).map(Self)
+        })
     }
 
     /// Returns the prompt as the model reads it, and `tokens` more. One `seed` gives one sample, and a
@@ -84,30 +88,19 @@ impl Translation {
     }
 }
 
-/// An argument that is a sequence of strings.
-struct Strings(Vec<String>);
-
-impl FromPyObject<'_, '_> for Strings {
-    type Error = PyErr;
-
-    fn extract(object: Borrowed<PyAny>) -> PyResult<Self> {
-        if object.is_instance_of::<PyString>() {
-            return Err(PyTypeError::new_err("expected a list of strings, found one string"));
-        }
-        object.extract().map(Self)
-    }
-}
-
 /// A translator from the folder that `packrnn nmt train` wrote. Threads may share it.
 #[pyclass(frozen, module = "packrnn")]
 pub struct Translator(models::Translator);
 
 #[pymethods]
 impl Translator {
-    /// Reads a model's folder.
+    /// Reads a model's folder. `precision` is "f32", "bf16" or "int8".
     #[staticmethod]
-    fn load(py: Python, folder: PathBuf) -> PyResult<Self> {
-        without_gil(py, || models::Translator::load(folder).map(Self))
+    #[pyo3(signature = (folder, *, precision = "f32"))]
+    fn load(py: Python, folder: PathBuf, precision: &str) -> PyResult<Self> {
+        without_gil(py, || {
+            models::Translator::load_for_inference(folder, &cpu_in(precision)?).map(Self)
+        })
     }
 
     /// Returns the best translation of each line. A beam of 1 is greedy.

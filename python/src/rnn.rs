@@ -3,18 +3,27 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use packrnn::{Cell, Error, Layout, Result, State, Tensor, Weights, binding};
+use packrnn::{Cell, Device, Error, Layout, Result, State, Tensor, Weights, binding, onnx};
 use pyo3::prelude::*;
 use pyo3::types::{PyMapping, PySequence, PyTuple};
 
 use crate::errors::{exception, without_gil};
 use crate::exchange::{FromNumpy, Owned};
+use crate::strings::Strings;
 
 /// The cell with this name, as the program's `--cell` and a model's files have it.
 pub fn cell_named(name: &str) -> Result<Cell> {
     serde_json::from_value(name.into()).map_err(|_| {
         Error::invalid("cell", "lstm, gru, gru_reset_first, rnn_tanh or rnn_relu", name)
     })
+}
+
+/// The CPU in the precision with this name.
+pub fn cpu_in(precision: &str) -> Result<Device> {
+    let named = serde_json::from_value(precision.into());
+    Device::cpu().with_precision(
+        named.map_err(|_| Error::invalid("precision", "f32, bf16 or int8", precision))?,
+    )
 }
 
 /// The state made of `h` and, for an LSTM, `c`. No parts stand for zeros.
@@ -38,7 +47,8 @@ pub fn stacked(rnn: &packrnn::Rnn, state: &State) -> Result<Vec<Owned>> {
 /// A stack of recurrent layers for inference on NumPy arrays. Threads may share it.
 ///
 /// `cell` is "lstm", "gru", "gru_reset_first", "rnn_tanh" or "rnn_relu". `weights` has the names of
-/// PyTorch's state dict, from which the sizes follow, and is copied.
+/// PyTorch's state dict, from which the sizes follow, and is copied. `precision` is "f32", "bf16" or
+/// "int8", which keeps no f32 copy of the weights that it rounds.
 ///
 /// Shapes are PyTorch's. A state is `h`, or `(h, c)` for an LSTM, and `None` stands for zeros.
 #[pyclass(frozen, module = "packrnn")]
@@ -51,11 +61,22 @@ pub struct Rnn {
 type OutputAndState<'py> = (Owned, Bound<'py, PyAny>);
 
 impl Rnn {
-    fn of(cell: &str, weights: &Weights, batch_first: bool) -> Result<Self> {
+    fn of(rnn: packrnn::Rnn, batch_first: bool, precision: &str) -> Result<Self> {
         let layout = if batch_first { Layout::BatchFirst } else { Layout::TimeMajor };
-        let cell = cell_named(cell)?;
-        let rnn = packrnn::Rnn::from_weights(cell, weights)?;
-        Ok(Self { rnn, layout, has_cell_state: cell == Cell::Lstm })
+        let has_cell_state = !rnn.zero_state(0)?.cell().is_empty();
+        Ok(Self { rnn: rnn.for_inference(&cpu_in(precision)?)?, layout, has_cell_state })
+    }
+
+    /// It takes `weights`, so that int8 can free them.
+    fn of_weights(
+        cell: &str,
+        weights: Weights,
+        batch_first: bool,
+        precision: &str,
+    ) -> Result<Self> {
+        let rnn = packrnn::Rnn::from_weights(cell_named(cell)?, &weights)?;
+        drop(weights);
+        Self::of(rnn, batch_first, precision)
     }
 
     /// Calls `run` with the state in our layout, and returns what it gives in Python's. An input
@@ -100,12 +121,13 @@ fn with_axis(tensor: &Tensor, axis: usize) -> Result<Tensor> {
 #[pymethods]
 impl Rnn {
     #[new]
-    #[pyo3(signature = (cell, weights, *, batch_first = false))]
+    #[pyo3(signature = (cell, weights, *, batch_first = false, precision = "f32"))]
     fn new(
         py: Python,
         cell: &str,
         weights: &Bound<PyMapping>,
         batch_first: bool,
+        precision: &str,
     ) -> PyResult<Self> {
         let weights: BTreeMap<String, FromNumpy> =
             weights.items()?.iter().map(|item| item.extract()).collect::<PyResult<_>>()?;
@@ -115,7 +137,7 @@ impl Rnn {
                 binding::own_values(&mut weight)?;
                 copies.insert(name, weight);
             }
-            Self::of(cell, &copies, batch_first)
+            Self::of_weights(cell, copies, batch_first, precision)
         })
     }
 
@@ -123,15 +145,41 @@ impl Rnn {
     ///
     /// `prefix` is the layer's name in a whole model, such as "encoder.lstm".
     #[staticmethod]
-    #[pyo3(signature = (cell, path, *, prefix = "", batch_first = false))]
+    #[pyo3(signature = (cell, path, *, prefix = "", batch_first = false, precision = "f32"))]
     fn load(
         py: Python,
         cell: &str,
         path: PathBuf,
         prefix: &str,
         batch_first: bool,
+        precision: &str,
     ) -> PyResult<Self> {
-        without_gil(py, || Self::of(cell, &Weights::read(path)?.under(prefix), batch_first))
+        without_gil(py, || {
+            let weights = Weights::read(path)?.under(prefix);
+            Self::of_weights(cell, weights, batch_first, precision)
+        })
+    }
+
+    /// Reads the LSTM, GRU or RNN nodes of an ONNX file as one stack: all of them, or those with these names.
+    #[staticmethod]
+    #[pyo3(signature = (path, nodes = None, *, batch_first = false, precision = "f32"))]
+    fn load_onnx(
+        py: Python,
+        path: PathBuf,
+        nodes: Option<Strings>,
+        batch_first: bool,
+        precision: &str,
+    ) -> PyResult<Self> {
+        let names = Vec::from_iter(nodes.iter().flat_map(|nodes| &nodes.0).map(String::as_str));
+        without_gil(py, || Self::of(onnx::read(path, &names)?, batch_first, precision))
+    }
+
+    /// Writes an ONNX graph that takes `input`, `[T, B, I]`, and `sequence_lens`. With `takes_state` it
+    /// also takes each layer's initial state.
+    #[pyo3(signature = (path, *, takes_state = false))]
+    fn save_onnx(&self, py: Python, path: PathBuf, takes_state: bool) -> PyResult<()> {
+        let write = if takes_state { onnx::write_with_state } else { onnx::write };
+        without_gil(py, || write(&self.rnn, path))
     }
 
     /// Returns the output and the final state for `[T, B, I]`, for `[B, T, I]` if the network is

@@ -65,11 +65,14 @@ fn the_regressor_learns_the_mean_and_the_noise() -> Outcome {
 }
 
 #[test]
-fn threads_that_share_a_model_answer_as_one_does() -> Outcome {
-    let model = packrnn::models::Translator::load(fixture_path("version-1/nmt"))?;
-    let requests = ["zwei hundert", "", "neun tausend drei", "elf"].repeat(10);
-    let answers = serve::serve(&model, &requests, 4)?;
-    assert_eq!(answers[..2], ["two hundred", ""]);
-    assert_eq!(answers, serve::serve(&model, &requests, 1)?);
+fn the_server_answers_each_key_that_its_clients_send() -> Outcome {
+    let answered = |flags: &str| {
+        let flags = format!("serve --units 16 --clients 10 --rounds 50 {flags}");
+        let (answered, latencies) = serve::simulate(&clap::Parser::parse_from(flags.split(' ')))?;
+        assert_eq!(latencies.len(), 50);
+        anyhow::Ok(answered)
+    };
+    assert_eq!(answered("--precision int8")?, 500);
+    assert!((400..600).contains(&answered("--ready 0.5 --keys 3")?));
     Ok(())
 }

@@ -13,12 +13,15 @@ mod examples;
 mod gpu;
 mod graphs;
 mod instruction_sets;
+mod int8;
 mod loops;
 #[cfg(feature = "cli")]
 mod mistakes;
 mod models;
 #[cfg(all(feature = "mpi", feature = "cli"))]
 mod mpi;
+#[cfg(feature = "onnx")]
+mod onnx;
 mod operations;
 mod optimisers;
 mod packing;
@@ -32,6 +35,7 @@ mod reductions;
 mod regularisers;
 #[cfg(all(feature = "cli", unix))]
 mod resuming;
+mod serving;
 #[cfg(all(feature = "cuda", unix))]
 mod stand_in;
 #[cfg(all(feature = "cli", target_os = "linux"))]

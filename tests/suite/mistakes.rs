@@ -104,3 +104,17 @@ fn subwords_say_what_they_could_not_do() -> Outcome {
     assert_says(&folder, &format!("{train} --tokenizer dropping"), 0, "dropout is turned off");
     Ok(())
 }
+
+#[test]
+fn int8_is_refused_for_training_and_runs_a_trained_model() {
+    let folder = texts();
+    for train in [SMALL_LM, SMALL_NMT] {
+        assert_says(&folder, &format!("{train} --precision int8 --out m"), 1, "only for inference");
+        assert!(!folder.path().join("m").exists());
+    }
+    let folder = fixture_path("version-1");
+    assert_eq!(
+        run(&folder, "nmt translate --model nmt --precision int8", "zwei hundert"),
+        "two hundred\n"
+    );
+}

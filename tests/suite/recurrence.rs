@@ -369,3 +369,35 @@ fn bad_sizes_and_shapes_are_refused() -> Outcome {
     assert_refused(wide.forward(&random_pack(&[1000; 1000], 1, rng), None), &["activations"]);
     Ok(())
 }
+
+#[test]
+fn a_reverse_network_is_the_second_direction_of_a_bidirectional_one() -> Outcome {
+    let (rng, config) = (&mut Rng::new(1), Rnn::builder(Cell::Lstm, 3, 4).keep_cells(true));
+    let (both, x) =
+        (config.clone().bidirectional(true).build(rng)?, random_pack(&[2, 0, 5, 3], 3, rng));
+    let second = both
+        .weights()
+        .into_iter()
+        .filter_map(|(name, own)| Some((name.strip_suffix("_reverse")?.into(), own)));
+    let reverse = config.clone().reverse(true).build_from(&second.collect())?;
+    let d = random(&[10, 4], rng);
+    let results = |rnn: &Rnn| {
+        let tape = packrnn::Tape::recording();
+        let input = tape.input(&x);
+        let pass = tape.rnn(rnn, &input, None)?;
+        let own = |all| tape.slice(all, 1, rnn.config().output_size() - 4..);
+        let (output, cells) = (own(pass.output().data())?, own(pass.cells().unwrap().data())?);
+        let loss = tape.loss(&tape.mul(&tape.add(&output, &cells)?, &d)?, packrnn::Loss::Sum)?;
+        let last = own(pass.last())?;
+        let d_input = tape.backward(&loss)?.input(input.data())?.clone();
+        anyhow::Ok([output.value().clone(), cells.value().clone(), last.value().clone(), d_input])
+    };
+    for (found, expected) in results(&reverse)?.iter().zip(results(&both)?) {
+        assert_close("reverse", found, &expected);
+    }
+    assert_refused(
+        config.reverse(true).bidirectional(true).build(rng),
+        &["reverse", "one direction"],
+    );
+    Ok(())
+}

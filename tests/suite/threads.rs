@@ -106,3 +106,23 @@ fn in_a_child(check: impl Fn() -> bool) -> bool {
         child > 0 && libc::waitpid(child, &mut status, 0) == child && status == 0
     }
 }
+
+#[test]
+fn threads_that_share_a_model_answer_as_one_does() -> Outcome {
+    let model = packrnn::models::Translator::load(fixture_path("version-1/nmt"))?;
+    let answer_all = || {
+        let answer = |request| {
+            model.translate(&[request], &Default::default()).unwrap().remove(0).remove(0).text
+        };
+        Vec::from_iter(
+            ["zwei hundert", "", "neun tausend drei", "elf"].repeat(10).into_iter().map(answer),
+        )
+    };
+    let shared = std::thread::scope(|scope| {
+        [(); 4].map(|()| scope.spawn(answer_all)).map(|worker| worker.join().unwrap())
+    });
+    let alone = answer_all();
+    assert_eq!(alone[..2], ["two hundred", ""]);
+    assert!(shared.iter().all(|answers| *answers == alone));
+    Ok(())
+}

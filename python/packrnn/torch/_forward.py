@@ -37,6 +37,7 @@ def acting(regularisers: Mapping[str, float], training: bool) -> dict[str, float
 def forward_on_kernels(
     module: nn.RNNBase,
     regularisers: Mapping[str, float],
+    int8: bool,
     input: Tensor | PackedSequence,
     hx: object,
     lengths: Lengths | None,
@@ -45,12 +46,14 @@ def forward_on_kernels(
     extras, usage = list(regularisers), usage_of(module)
     if lengths is not None:
         extras.append("lengths")
+    if int8:
+        extras.append("int8")
     try:
         if reason := why_watched():
             raise Unsuitable(reason)
         if isinstance(input, PackedSequence) and has_empty_sequences(input):
             extras.append("empty sequences")
-        settings = Settings(regularisers, wants_bf16(), extras, usage)
+        settings = Settings(regularisers, precision_for(int8), extras, usage)
         output, state = forward(module, settings, input, hx, lengths)
     except Unsuitable as refusal:
         reason = str(refusal)
@@ -59,21 +62,23 @@ def forward_on_kernels(
             raise
         reason = str(error)
     else:
-        usage.note("packrnn", f"it ran in {'bf16' if settings.bf16 else 'f32'} on the CPU")
+        usage.note("packrnn", f"it ran in {settings.precision} on the CPU")
         return output, tuple(state) if module.mode == "LSTM" else state[0]
     refuse_extras(extras, reason)
     usage.note("pytorch", reason)
     return None
 
 
-def wants_bf16() -> bool:
+def precision_for(int8: bool) -> str:
     if not torch.is_autocast_enabled("cpu"):
-        return False
+        return "int8" if int8 else "f32"
+    if int8:
+        raise Unsuitable("autocast asks for another precision")
     if (dtype := torch.get_autocast_dtype("cpu")) is not torch.bfloat16:
         raise Unsuitable(f"autocast asks for {dtype}")
     if not has_bf16():
         raise Unsuitable("autocast asks for bf16, which needs AVX-512's bf16 extension")
-    return True
+    return "bf16"
 
 
 def checked(name: str, tensor: object, dtypes: tuple[torch.dtype, ...] = FLOAT32) -> Tensor:
@@ -89,7 +94,7 @@ def forward(
     hx: object,
     lengths: Lengths | None,
 ) -> tuple[Tensor | PackedSequence, Sequence[Tensor]]:
-    dtypes = (torch.float32, torch.bfloat16) if settings.bf16 else FLOAT32
+    dtypes = (torch.float32, torch.bfloat16) if settings.precision == "bf16" else FLOAT32
     is_pack = isinstance(input, PackedSequence)
     data = checked("the input", input.data if is_pack else input, dtypes)
     if hx is not None and module.mode == "LSTM":
@@ -98,7 +103,7 @@ def forward(
         state = [checked("h_0", hx[0], dtypes), checked("c_0", hx[1], dtypes)]
     else:
         state = [] if hx is None else [checked("h_0", hx, dtypes)]
-    if not settings.bf16:
+    if settings.precision != "bf16":
         return forward_in_f32(module, settings, input, state, lengths)
 
     # The kernels round for themselves. The result gets the type that PyTorch's would have: its

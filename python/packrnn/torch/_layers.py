@@ -1,5 +1,6 @@
 """The three modules. Each is PyTorch's, with another `forward`."""
 
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import torch
@@ -22,6 +23,9 @@ class Accelerated(nn.RNNBase):
 
     regularisers: dict[str, float]
     """The probability of each regulariser that is in use, by its keyword. It can be changed."""
+
+    _packrnn_int8 = False
+    """Set by `accelerate`."""
 
     def __init__(
         self,
@@ -47,7 +51,7 @@ class Accelerated(nn.RNNBase):
         }
         self.regularisers = {name: p for name, p in given.items() if p != 0}
         if self.regularisers:
-            check_options(options_of(self, range(self.num_layers), self.regularisers, bf16=False))
+            check_options(options_of(self, range(self.num_layers), self.regularisers, "f32"))
 
     def forward(
         self,
@@ -65,22 +69,28 @@ class Accelerated(nn.RNNBase):
             return tracer.create_proxy("call_module", name, (input, hx), named)
         if torch.compiler.is_dynamo_compiling() and torch.compiler.is_exporting():
             # A strict export traces this very code, and cannot leave its graph for the call below.
-            extras = [*regularisers] if lengths is None else [*regularisers, "lengths"]
+            extras = extras_of(self, regularisers) + ([] if lengths is None else ["lengths"])
             refuse_extras(extras, "the model is being exported")
             return super().forward(input, hx)
-        result = forward_on_kernels(self, regularisers, input, hx, lengths)
+        result = forward_on_kernels(self, regularisers, self._packrnn_int8, input, hx, lengths)
         return super().forward(input, hx) if result is None else result
 
     def extra_repr(self) -> str:
         own = [f"{name}={p}" for name, p in self.regularisers.items()]
+        own += ["int8=True"] if self._packrnn_int8 else []
         return ", ".join([super().extra_repr(), *own])
 
     def __prepare_scriptable__(self) -> nn.RNNBase:
         """TorchScript compiles PyTorch's own class, with the same parameters."""
-        refuse_extras(list(self.regularisers), "TorchScript is compiling the model")
+        refuse_extras(extras_of(self, self.regularisers), "TorchScript is compiling the model")
         plain = object.__new__(vars(type(self)).get("_plain_class", type(self)))
         plain.__dict__ = self.__dict__
         return plain
+
+
+def extras_of(module: Accelerated, regularisers: Iterable[str]) -> list[str]:
+    """What the module uses and PyTorch's layers lack."""
+    return [*regularisers, "int8"] if module._packrnn_int8 else [*regularisers]
 
 
 class LSTM(Accelerated, nn.LSTM):

@@ -26,7 +26,7 @@ class Options(NamedTuple):
     bias: bool
     bidirectional: bool
     regularisers: list[tuple[str, float]]
-    bf16: bool
+    precision: str
 
     def state_widths(self) -> list[int]:
         hidden = self.proj_size or self.hidden_size
@@ -70,6 +70,11 @@ def run_layers(
     """The output and then the final state. `input` is `[N, I]` in packed order, or `[T, B, I]`."""
     if not torch.is_grad_enabled() or not any(t.requires_grad for t in (input, *state, *weights)):
         return run_kernels(call, input, state, weights, trained=None)[0]
+    if call.options.precision == "int8":
+        raise RuntimeError(
+            "int8 is only for inference: call the model under torch.no_grad(), "
+            "or train after accelerate(model, int8=False)"
+        )
     if not weights[0].requires_grad:
         # PyTorch saves the input only for that weight's gradient, and so allows `x += layer(x)[0]`.
         input = input.clone()

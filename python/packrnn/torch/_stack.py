@@ -18,13 +18,13 @@ class Settings(NamedTuple):
 
     # Those that act in this call.
     regularisers: Mapping[str, float]
-    bf16: bool
+    precision: str
     extras: list[str]
     usage: Usage
 
 
 def options_of(
-    module: nn.RNNBase, layers: range, regularisers: Mapping[str, float], bf16: bool
+    module: nn.RNNBase, layers: range, regularisers: Mapping[str, float], precision: str
 ) -> Options:
     inputs, own = module.input_size, dict(regularisers)
     # Rust sees only `layers`, so a mask between them and the layer below is on their input.
@@ -42,7 +42,7 @@ def options_of(
         bool(module.bias),
         bool(module.bidirectional),
         list(own.items()),
-        bf16,
+        precision,
     )
 
 
@@ -56,13 +56,13 @@ def run_stack(
     batch: int,
 ) -> tuple[Tensor, Sequence[Tensor]]:
     """As `run_layers`, for all of the module's layers."""
-    regularisers, bf16, extras, usage = settings
+    regularisers, precision, extras, usage = settings
 
     def call_for(layers: range) -> Call:
         seed = None
         if regularisers and module.training:
             seed = int(torch.randint(1 << 62, (), device="cpu"))
-        options = options_of(module, layers, regularisers, bf16)
+        options = options_of(module, layers, regularisers, precision)
         return Call(usage.networks[layers.start], options, batch_sizes, batch, seed, extras, usage)
 
     count = module.num_layers

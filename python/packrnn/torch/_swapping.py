@@ -16,8 +16,11 @@ from ._usage import USAGES
 Model = TypeVar("Model", bound=nn.Module)
 
 
-def accelerate(model: Model) -> Model:
-    """Has every LSTM, GRU and RNN in `model` run on packrnn, and returns `model` itself."""
+def accelerate(model: Model, *, int8: bool | None = None) -> Model:
+    """Has every LSTM, GRU and RNN in `model` run on packrnn, and returns `model` itself.
+
+    `int8` turns their products in int8 on or off. Those are only for inference.
+    """
     recurrent = [own for own in modules_of(model) if isinstance(own, nn.LSTM | nn.GRU | nn.RNN)]
     plain = [module for module in recurrent if not isinstance(module, Accelerated)]
     if any(hasattr(module, "regularisers") for module in plain):
@@ -25,6 +28,9 @@ def accelerate(model: Model) -> Model:
     for module in plain:
         change_class(module, accelerated_class)
         vars(module)["regularisers"] = {}
+    if int8 is not None:
+        for module in recurrent:
+            vars(module)["_packrnn_int8"] = int8
     return model
 
 
@@ -45,6 +51,7 @@ def restore(model: Model) -> Model:
         change_class(module, lambda own: vars(own).get("_plain_class", own))
         if not isinstance(module, Accelerated):
             del module.regularisers
+        vars(module).pop("_packrnn_int8", None)
         USAGES.pop(module, None)
     return model
 

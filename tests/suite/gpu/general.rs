@@ -185,3 +185,21 @@ fn transfers_larger_than_the_staging_memory_arrive_whole() -> Outcome {
     assert!(moved == tensors);
     Ok(())
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn int8_and_live_streams_are_refused_and_a_states_rows_are_as_on_the_cpu() -> Outcome {
+    assert_refused(gpu().with_precision(packrnn::Precision::Int8), &["int8", "only on the CPU"]);
+    let rng = &mut Rng::new(1);
+    let mut rnn = packrnn::Rnn::builder(packrnn::Cell::Lstm, 3, 4).build(rng)?;
+    packrnn::Module::set_device(&mut rnn, &gpu())?;
+    assert_refused(packrnn::serve::Streams::new(&rnn), &["CPU"]);
+    let on_cpu = rnn.zero_state(3)?.try_map(|part| anyhow::Ok(random(part.shape(), rng)))?;
+    let mut states = [on_cpu.try_map(|part| part.to_device(&gpu()))?, on_cpu];
+    for state in &mut states {
+        state.assign(&[0], &state.select(&[2])?)?;
+        state.reset(&[1])?;
+    }
+    assert_eq!(states[0], states[1]);
+    Ok(())
+}
