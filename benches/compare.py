@@ -17,7 +17,7 @@ from collections.abc import Callable
 
 import torch
 
-from . import costs, layers, models, on_gpu, ragged
+from . import costs, layers, models, on_gpu, ragged, serving
 from .harness import Bench
 
 MEASURE = "target/release/examples/measure"
@@ -27,6 +27,8 @@ PATIENT_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESH
 USUAL_SUITES: dict[str, Callable[[Bench], object]] = {
     "layers": layers.layers,
     "small": layers.small,
+    "int8": serving.layers,
+    "streams": serving.streams,
     "threads": costs.threads,
     "regularisers": costs.regularisers,
     "vanishing": costs.vanishing,

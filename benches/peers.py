@@ -5,13 +5,16 @@ import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pack_padded_sequence
 
 from .harness import Bench, Job, Peers, ask
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
 
 RUST_PEERS = "benches/peers/target/release/packrnn-peers"
 ONNX_FILE = Path("benches/peers/target/network.onnx")
@@ -21,8 +24,11 @@ AUTOCAST = "PyTorch bf16"
 Plan = list[list[int]]
 
 
-def onnx_model(job: Job) -> bytes:
-    """The same sizes in ONNX. The weights' values do not change its speed."""
+def onnx_model(job: Job, takes_state: bool = False) -> bytes:
+    """The same sizes in ONNX. The weights' values do not change its speed.
+
+    An LSTM that `takes_state` has that in place of lengths, and gives the next state.
+    """
     from onnx import TensorProto, helper, numpy_helper
 
     directions, hidden = 1 + job["bidirectional"], job["hidden"]
@@ -32,7 +38,7 @@ def onnx_model(job: Job) -> bytes:
         "direction": ("forward", "bidirectional")[directions - 1],
     }
     settings |= {"linear_before_reset": 1} if job["cell"] == "gru" else {}
-    nodes, weights = [], {}
+    nodes, weights, states = [], {}, []
     for layer in range(job["layers"]):
         if layer:
             weights["flat"] = torch.tensor([0, 0, directions * hidden])
@@ -51,20 +57,18 @@ def onnx_model(job: Job) -> bytes:
             f"{part}{layer}": 0.03 * torch.randn(directions, *shape)
             for part, shape in zip("WRB", shapes, strict=True)
         }
-        nodes.append(
-            helper.make_node(
-                job["cell"].upper(), [f"in{layer}", *own, "lengths"], [f"out{layer}"], **settings
-            )
-        )
+        state = [f"h{layer}", f"c{layer}"] if takes_state else []
+        takes = [f"in{layer}", *own, "" if takes_state else "lengths", *state]
+        gives = [f"out{layer}", *(f"next_{part}" for part in state)]
+        nodes.append(helper.make_node(job["cell"].upper(), takes, gives, **settings))
+        states += state
         weights |= own
-    ends = (
-        ("in0", TensorProto.FLOAT),
-        ("lengths", TensorProto.INT32),
-        (nodes[-1].output[0], TensorProto.FLOAT),
-    )
-    *inputs, output = (helper.make_tensor_value_info(name, kind, None) for name, kind in ends)
+    floats = partial(helper.make_tensor_value_info, elem_type=TensorProto.FLOAT, shape=None)
+    lengths = helper.make_tensor_value_info("lengths", TensorProto.INT32, None)
+    inputs = [floats("in0"), *(map(floats, states) if takes_state else [lengths])]
+    outputs = [floats(f"next_{part}") for part in states] or [floats(nodes[-1].output[0])]
     constants = [numpy_helper.from_array(value.numpy(), name) for name, value in weights.items()]
-    graph = helper.make_graph(nodes, "layers", inputs, [output], constants)
+    graph = helper.make_graph(nodes, "layers", inputs, outputs, constants)
     model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)])
     return model.SerializeToString()
 
@@ -117,12 +121,16 @@ def in_torch(bench: Bench, job: Job, plan: Plan | None, autocast: bool = False) 
     return bench.median(torch_pass(bench, job, torch_network(bench, job), plan, autocast))
 
 
-def in_onnx_runtime(bench: Bench, job: Job, plan: Plan) -> float:
+def session_for(model: bytes, threads: int) -> "InferenceSession":
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = bench.threads
-    session = onnxruntime.InferenceSession(onnx_model(job), options)
+    options.intra_op_num_threads = threads
+    return onnxruntime.InferenceSession(model, options)
+
+
+def in_onnx_runtime(bench: Bench, job: Job, plan: Plan, model: bytes | None = None) -> float:
+    session = session_for(model or onnx_model(job), bench.threads)
     feeds = [
         {"in0": padded(job, part).numpy(), "lengths": torch.tensor(part).int().numpy()}
         for part in plan
@@ -139,6 +147,18 @@ def in_rust(library: str, bench: Bench, job: Job, plan: Plan) -> float:
     return ask(RUST_PEERS, request, os.environ | threads)
 
 
+def plans(job: Job) -> dict[str, Plan]:
+    """The ways to pad the job's batch."""
+    lengths = sorted(job["lengths"], reverse=True)
+    sizes = {"padded": len(lengths)}
+    if lengths[0] > lengths[-1]:
+        sizes["in four buckets"] = math.ceil(len(lengths) / 4)
+    return {
+        way: [lengths[start : start + size] for start in range(0, len(lengths), size)]
+        for way, size in sizes.items()
+    }
+
+
 def peers(bench: Bench, job: Job) -> Peers:
     """On a CPU also padded batches, whose reverse direction reads padding in all but ONNX Runtime."""
     found: Peers = {("PyTorch", "packed"): partial(in_torch, bench, job, None)}
@@ -152,11 +172,6 @@ def peers(bench: Bench, job: Job) -> Peers:
     if bench.rust_peers:
         names = ["candle", "burn"] if job["train"] else ["rten", "candle", "burn"]
         libraries |= {name: partial(in_rust, name) for name in names}
-    lengths = sorted(job["lengths"], reverse=True)
-    sizes = {"padded": len(lengths)}
-    if lengths[0] > lengths[-1]:
-        sizes["in four buckets"] = math.ceil(len(lengths) / 4)
-    for way, size in sizes.items():
-        plan = [lengths[start : start + size] for start in range(0, len(lengths), size)]
+    for way, plan in plans(job).items():
         found |= {(name, way): partial(run, bench, job, plan) for name, run in libraries.items()}
     return found

@@ -7,6 +7,7 @@ mod layers;
 mod loops;
 mod models;
 mod ragged;
+mod serving;
 
 use anyhow::Result;
 use packrnn::ndarray::ArrayD;
@@ -31,6 +32,7 @@ enum Job {
     Memory(layers::Layer),
     Vanishing(layers::Layer),
     Ragged(ragged::Ragged),
+    Serving(serving::Serving),
     Model(models::Model),
     Serial(models::Model),
     Classifier,
@@ -96,6 +98,7 @@ fn main() -> Result<()> {
         Job::Memory(layer) => layer.peak_bytes(&device),
         Job::Vanishing(layer) => layer.cost_of_vanishing(&device),
         Job::Ragged(ragged) => ragged.seconds(),
+        Job::Serving(serving) => serving.seconds(&device),
         Job::Model(model) => model.seconds_per_token(&device),
         Job::Serial(model) => model.serial_share(&device),
         Job::Classifier => models::classifier_seconds(),

@@ -214,7 +214,13 @@ impl Rnn {
                 let is_plain = !(save || has_dropout || needs.reaches_into_steps);
                 is_plain
                     && needs.directions == 1
-                    && suits_pipeline(config.layer(0), layers, needs.steps, needs.tokens)
+                    && suits_pipeline(
+                        self.device(),
+                        config.layer(0),
+                        layers,
+                        needs.steps,
+                        needs.tokens,
+                    )
             }
             Backend::GpuSteps(..) => false,
         };

@@ -65,7 +65,7 @@ impl Rnn {
     }
 
     /// The layers of a network that is [steppable](Self::check_steppable).
-    pub(crate) fn stream_layers(&self) -> impl Iterator<Item = StreamLayer<'_>> {
+    pub(crate) fn stream_layers(&self) -> impl Iterator<Item = StreamLayer<'_>> + Clone {
         self.directions.iter().enumerate().map(|(layer, parameters)| StreamLayer {
             shape: self.config.layer(layer),
             weights: parameters.map(Param::weight),

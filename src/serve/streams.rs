@@ -4,10 +4,9 @@ use std::fmt;
 
 use super::rows::{Rows, check_on_cpu};
 use crate::error::ensure;
-use crate::layer_shape::StateParts;
 use crate::ops::recurrence::{Chunk, StatePool};
 use crate::param::fresh_id;
-use crate::{Result, Rnn, State, Tensor};
+use crate::{Result, Rnn, State};
 
 /// One client of one [`Streams`]. After it has left, it is refused: it never stands for a later client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -44,7 +43,8 @@ impl Streams {
     pub fn new(rnn: &Rnn) -> Result<Self> {
         rnn.check_steppable()?;
         check_on_cpu("rnn", rnn.device())?;
-        let states = StatePool::new(rnn.stream_layers().map(|layer| layer.shape.state_widths()));
+        let states =
+            StatePool::new(rnn.stream_layers().map(|layer| layer.shape.state_widths()).collect());
         Ok(Self { rnn: rnn.clone(), states, places: Vec::new(), free: Vec::new(), calls: 0 })
     }
 
@@ -128,8 +128,8 @@ impl Streams {
     pub fn state(&self, client: Client) -> Result<State> {
         self.check(client)?;
         let mut state = State::default();
-        for layer in 0..self.rnn.config().layers() {
-            state.push(self.states.get(client.place, layer)?);
+        for layer in self.states.get(client.place)? {
+            state.push(layer);
         }
         Ok(state)
     }
@@ -141,13 +141,9 @@ impl Streams {
     pub fn set_state(&mut self, client: Client, state: &State) -> Result<()> {
         self.check(client)?;
         self.rnn.config().check_state("streams: state", state, 1)?;
-        let hidden = state.hidden().iter().map(Tensor::values).collect::<Result<Vec<_>>>()?;
-        let cell = state.cell().iter().map(Tensor::values).collect::<Result<Vec<_>>>()?;
-        for (layer, hidden) in hidden.into_iter().enumerate() {
-            let cell = cell.get(layer).copied().unwrap_or_default();
-            self.states.set(client.place, layer, StateParts { hidden, cell });
-        }
-        Ok(())
+        let layers = state.hidden().iter().enumerate();
+        let parts = layers.flat_map(|(layer, hidden)| [Some(hidden), state.cell().get(layer)]);
+        self.states.set(client.place, parts.flatten())
     }
 
     fn check(&self, client: Client) -> Result<()> {

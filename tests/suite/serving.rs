@@ -30,7 +30,7 @@ fn clients_that_come_and_go_get_the_bits_that_each_would_alone() -> Outcome {
             let (mut streams, mut rows) = (Streams::new(&rnn)?, Rows::with_threads(threads)?);
             let mut clients = Vec::new();
             for round in 0..12 {
-                for _ in 0..rng.below(8) {
+                for _ in 0..rng.below(16) {
                     clients.push((streams.join()?, rnn.zero_state(1)?));
                 }
                 rng.shuffle(&mut clients);

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::elementwise::add_scaled;
-use super::softmax::{exponentiate, rescale};
+use super::softmax::{exponentiate, normaliser, rescale};
 use super::sums::{dot, sum};
 use crate::cpu::memory::MatMut;
 use crate::cpu::threads::Threads;
@@ -45,7 +45,7 @@ fn row_loss(labels: &Labels, class: usize, row: &mut [f32], d_loss: Option<f32>)
         Some(weights) => spread_to_each * dot(row, weights),
         None => spread_to_each * sum(row),
     };
-    let normaliser = exponentiate(row);
+    let normaliser = if d_loss.is_some() { exponentiate(row) } else { normaliser(row) };
     if let Some(d) = d_loss {
         let factor = d * (on_target + spread_in_all) / normaliser.sum;
         match weights {

@@ -35,7 +35,7 @@ pub fn exponentiate(row: &mut [f32]) -> Normaliser {
 }
 
 /// What [`exponentiate`] would return.
-fn normaliser(row: &[f32]) -> Normaliser {
+pub fn normaliser(row: &[f32]) -> Normaliser {
     vectorized!(|simd| {
         let (max, mut sum) = (largest(simd, row), zeros(simd));
         for_spans!(simd, row.len(), |span| sum += below_max(span, row, max));

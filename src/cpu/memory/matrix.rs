@@ -199,6 +199,12 @@ impl<'a> MatMut<'a> {
         Self(self.0.block(rows, cols), PhantomData)
     }
 
+    /// The columns before `col`, and the others.
+    pub fn split_at_col(self, col: usize) -> (Self, Self) {
+        let side = |cols| Self(self.0.block(0..self.rows(), cols), PhantomData);
+        (side(0..col), side(col..self.cols()))
+    }
+
     /// Cuts the matrix into `parts` of equal width, side by side.
     pub fn split_cols(self, parts: usize) -> impl Iterator<Item = Self> {
         let (raw, width) = (self.0, self.cols() / parts);

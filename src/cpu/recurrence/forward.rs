@@ -8,9 +8,10 @@ use super::repeats::Repeats;
 use super::schedule::{Rounds, stays_cached};
 use super::steps::Steps;
 use crate::Result;
-use crate::cell::{BIAS_IH, MAX_PHASES, WEIGHT_IH};
+use crate::cell::{BIAS_IH, MAX_PHASES, Size, WEIGHT_IH};
 use crate::cpu::matmul::{Layout, Start, gate_grain, product};
 use crate::cpu::memory::{Mat, MatBuf, MatMut};
+use crate::cpu::threads::Threads;
 use crate::layer_shape::{LayerShape, StateParts};
 
 /// Floats of the input's projection that are computed ahead of the loop at a time, so that they stay
@@ -53,20 +54,39 @@ pub struct Workspace {
     dropped: [MatBuf; 2],
 }
 
+impl Workspace {
+    /// Makes room for inference on any pack up to these sizes.
+    pub fn reserve(
+        &mut self,
+        threads: Threads,
+        shape: LayerShape,
+        batch: usize,
+        tokens: usize,
+    ) -> Result<()> {
+        let slot_rows = tokens.min(rows_ahead(threads, shape, batch));
+        self.slots.resize(slot_rows, shape.cell.inference_slots() * shape.units)?;
+        self.sums.resize(batch, shape.size(Size::AllGates))?;
+        self.dropped.iter_mut().try_for_each(|dropped| dropped.resize(batch, shape.outputs))
+    }
+}
+
+/// The most tokens whose input is projected at a time.
+fn rows_ahead(threads: Threads, shape: LayerShape, batch: usize) -> usize {
+    (AHEAD_FLOATS / shape.size(Size::AllGates)).max(AHEAD_ROWS * threads.count()).max(batch)
+}
+
 pub fn forward(direction: &Direction, pass: Forward, space: &mut Workspace) -> Result<()> {
     let Direction { shape, steps, threads, .. } = *direction;
     let LayerShape { cell, units, outputs, .. } = shape;
     let input_weights = direction.panels(WEIGHT_IH, Layout::Transposed)?;
     let panels = direction.phase_panels(|phase| direction.gate_layout(phase))?;
 
-    let (batch, gate_cols) = (pass.state.hidden.rows(), cell.gates * units);
+    let batch = pass.state.hidden.rows();
     let projects_in_step = !pass.is_projected
         && steps.tokens() >= IN_STEP_ROWS * threads.count() * steps.count()
         && stays_cached(input_weights.bytes() + panels.of(0).bytes())
         && direction.cut_for(0..steps.count(), &panels).parts == 1;
-    // A pass that projects in each step uses only `batch` of these rows. Having them all means that no
-    // smaller pass needs more.
-    let rows_ahead = (AHEAD_FLOATS / gate_cols).max(AHEAD_ROWS * threads.count()).max(batch);
+    let rows_ahead = if projects_in_step { batch } else { rows_ahead(threads, shape, batch) };
     let (slot_rows, slot_count) = if pass.save {
         (steps.tokens(), cell.slots)
     } else {

@@ -14,7 +14,7 @@ use super::schedule::stays_cached;
 use super::steps::Steps;
 use crate::Result;
 use crate::cell::Size;
-use crate::cpu::matmul::TILE_ROWS;
+use crate::cpu::matmul::{Format, TILE_ROWS};
 use crate::cpu::memory::{Mat, MatBuf, MatMut};
 use crate::cpu::threads::Threads;
 use crate::layer_shape::{LayerShape, StateParts};
@@ -38,6 +38,7 @@ const HAS_NOT_PANICKED: &str = "after a panic no more rounds start";
 /// Whether [`pipeline`] is faster than one layer after the other, for `layers` as wide as `first`.
 pub fn suits_pipeline(
     threads: Threads,
+    format: Format,
     first: LayerShape,
     layers: usize,
     steps: usize,
@@ -50,7 +51,7 @@ pub fn suits_pipeline(
         && steps >= LEAST_STRETCHES * 2 * layers * STRETCH
         && tokens <= MOST_ROWS * steps
         && tokens.saturating_mul(weights) >= LEAST_WORK
-        && stays_cached((weights / sharing).saturating_mul(size_of::<f32>()))
+        && stays_cached((weights / sharing).saturating_mul(size_of::<f32>() / format.per_float()))
 }
 
 /// A layer without masks, and its state, which goes from the initial to the final one.

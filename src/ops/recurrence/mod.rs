@@ -5,6 +5,7 @@
 
 mod call;
 mod dispatch;
+mod group;
 mod on_cpu;
 mod on_cudnn;
 mod on_gpu;
@@ -14,6 +15,7 @@ mod stream;
 
 pub use call::{Call, InputGradients, LayerState, OutputGradients, Outputs, PackOrder};
 pub use dispatch::{Record, forward};
+pub use group::Chunk;
 pub use on_cpu::suits_pipeline;
-pub use pool::{Chunk, StatePool};
+pub use pool::StatePool;
 pub use stream::{Stream, StreamLayer};

@@ -14,7 +14,7 @@ use crate::error::check_size;
 use crate::layer_shape::{LayerShape, PerParameter, StateParts};
 use crate::ops::{Gradient, GradientSum, gather};
 use crate::parts::part;
-use crate::{Result, Tensor};
+use crate::{Device, Result, Tensor};
 
 /// The most parameters in a direction of a small layer.
 const SMALL_LAYER: usize = 1 << 16;
@@ -90,8 +90,14 @@ pub fn forward(
 
 /// Whether `layers` as wide as `first` are fastest in one call, where they have one direction and no
 /// masks, and save nothing.
-pub fn suits_pipeline(first: LayerShape, layers: usize, steps: usize, tokens: usize) -> bool {
-    cpu::suits_pipeline(Threads::all(), first, layers, steps, tokens)
+pub fn suits_pipeline(
+    device: &Device,
+    first: LayerShape,
+    layers: usize,
+    steps: usize,
+    tokens: usize,
+) -> bool {
+    cpu::suits_pipeline(Threads::all(), device.cpu_format(), first, layers, steps, tokens)
 }
 
 /// Several such layers.

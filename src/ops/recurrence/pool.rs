@@ -1,169 +1,146 @@
 //! The states of many streams, of which a few advance at a time.
 
 use std::cmp::Reverse;
-use std::ops::Range;
+use std::sync::{Mutex, MutexGuard};
 
-use super::stream::{LayerBuffers, StreamLayer};
-use crate::cpu::kernels::rows::gather;
-use crate::cpu::memory::{Mat, MatBuf, MatMut};
+use super::group::{Chunk, Group, Sizes};
+use super::stream::StreamLayer;
+use crate::cpu::memory::{Mat, MatMut};
 use crate::cpu::threads::Threads;
+use crate::error::filled_with;
 use crate::layer_shape::StateParts;
 use crate::ops::HostRows;
-use crate::{Error, Result, Tensor};
+use crate::parts::part;
+use crate::{Result, Tensor};
 
-/// The rows of input that one stream brings.
-pub struct Chunk {
-    /// The stream's place in the pool.
-    pub place: usize,
-    pub rows: Range<usize>,
-}
+/// Streams that repay a group's own pass over all the weights.
+const STREAMS_FOR_A_GROUP: usize = 16;
 
+/// No lock is ever wanted by two tasks.
 pub struct StatePool {
-    /// A row for each place.
-    states: Vec<f32>,
-    width: usize,
-    layers: Vec<Layer>,
-    pack: Pack,
-    buffers: LayerBuffers,
-    /// The first layer's packed input.
-    input: MatBuf,
-}
-
-struct Layer {
-    /// Where its state lies in a place's row.
-    cols: StateParts<Range<usize>>,
-    /// The states of the streams that are advancing. The pool gets them only when all has gone well.
-    advancing: StateParts<MatBuf>,
-    /// In packed order.
-    output: MatBuf,
-}
-
-/// The tables that make a pack of some chunks. Unlike a `Packing`, they reuse their memory.
-#[derive(Default)]
-struct Pack {
-    /// From the longest to the shortest, and none empty.
+    /// For each place, every layer's hidden and cell state, one after the other.
+    states: Vec<Mutex<Vec<f32>>>,
+    widths: Vec<StateParts<usize>>,
+    /// The last call's, from the longest to the shortest. None is empty.
     chunks: Vec<Chunk>,
-    /// The first packed row of each step, and then their count.
-    offsets: Vec<usize>,
-    /// The caller's row for each packed one, and the reverse.
-    sources: Vec<usize>,
-    targets: Vec<usize>,
+    groups: Vec<Mutex<Group>>,
+    /// What every group has room for.
+    room: Sizes,
 }
 
-impl Pack {
-    fn arrange(&mut self, chunks: impl Iterator<Item = Chunk>, rows: usize) {
-        self.chunks.clear();
-        self.chunks.extend(chunks.filter(|chunk| !chunk.rows.is_empty()));
-        self.chunks.sort_unstable_by_key(|chunk| (Reverse(chunk.rows.len()), chunk.rows.start));
-        self.offsets.clear();
-        self.offsets.push(0);
-        self.sources.clear();
-        for step in 0..self.chunks.first().map_or(0, |longest| longest.rows.len()) {
-            self.sources.extend(self.chunks.iter().map_while(|chunk| chunk.rows.clone().nth(step)));
-            self.offsets.push(self.sources.len());
-        }
-        self.targets.resize(rows, 0);
-        for (packed, &source) in self.sources.iter().enumerate() {
-            self.targets[source] = packed;
-        }
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("nothing runs on after a kernel's panic")
 }
 
 impl StatePool {
     /// An empty pool for layers whose states have these widths.
-    pub fn new(widths: impl Iterator<Item = StateParts<usize>>) -> Self {
-        let (mut layers, mut width) = (Vec::new(), 0);
-        for widths in widths {
-            let cols = widths.map(|own| {
-                width += own;
-                width - own..width
-            });
-            layers.push(Layer {
-                cols,
-                advancing: StateParts::default(),
-                output: MatBuf::default(),
-            });
-        }
-        let (pack, buffers, input) = Default::default();
-        Self { states: Vec::new(), width, layers, pack, buffers, input }
+    pub fn new(widths: Vec<StateParts<usize>>) -> Self {
+        let (states, chunks, groups, room) = Default::default();
+        Self { states, widths, chunks, groups, room }
     }
 
     /// Adds a place after the others.
     pub fn grow(&mut self) -> Result<()> {
-        let shape = [self.states.len() / self.width + 1, self.width];
-        self.states.try_reserve(self.width).map_err(|_| Error::memory::<f32>(&shape))?;
-        self.states.resize(self.states.len() + self.width, 0.0);
+        let len = self.widths.iter().map(|widths| widths.hidden + widths.cell).sum();
+        self.states.push(Mutex::new(filled_with(&[len], 0.0)?));
         Ok(())
     }
 
     pub fn reset(&mut self, place: usize) {
-        self.states[place * self.width..][..self.width].fill(0.0);
+        lock(&self.states[place]).fill(0.0);
     }
 
-    /// A copy of one layer's state, as one row. A part that the cell lacks is `None`.
-    pub fn get(&self, place: usize, layer: usize) -> Result<StateParts<Option<Tensor>>> {
-        self.layers[layer].cols.clone().try_map(|cols| {
-            let values = self.states[place * self.width..][cols].iter().copied();
-            (values.len() > 0).then(|| Tensor::from_values(&[1, values.len()], values)).transpose()
-        })
+    /// A copy of each layer's state, as one row. A part that the cell lacks is `None`.
+    pub fn get(&self, place: usize) -> Result<Vec<StateParts<Option<Tensor>>>> {
+        let state = lock(&self.states[place]);
+        let mut values = state.iter().copied();
+        let mut next = |width: usize| {
+            (width > 0)
+                .then(|| Tensor::from_values(&[1, width], values.by_ref().take(width)))
+                .transpose()
+        };
+        self.widths.iter().map(|widths| widths.try_map(&mut next)).collect()
     }
 
-    pub fn set(&mut self, place: usize, layer: usize, state: StateParts<&[f32]>) {
-        self.layers[layer]
-            .cols
-            .clone()
-            .zip(state)
-            .map(|(cols, values)| self.states[place * self.width..][cols].copy_from_slice(values));
+    /// `parts` are the first layer's hidden state, any cell state of it, and so on.
+    pub fn set<'a>(&mut self, place: usize, parts: impl Iterator<Item = &'a Tensor>) -> Result<()> {
+        let parts = parts.map(Tensor::values).collect::<Result<Vec<_>>>()?;
+        lock(&self.states[place]).copy_from_slice(&parts.concat());
+        Ok(())
     }
 
     /// Replaces `rows` by the top layer's output. The chunks cover them, and no two have one place.
     pub fn advance<'a>(
         &mut self,
-        layers: impl Iterator<Item = StreamLayer<'a>>,
-        chunks: impl Iterator<Item = Chunk>,
+        layers: impl Iterator<Item = StreamLayer<'a>> + Clone + Sync,
+        chunks: impl ExactSizeIterator<Item = Chunk>,
         rows: &mut HostRows,
     ) -> Result<()> {
-        self.pack.arrange(chunks, rows.shape()[0]);
-        let outputs = self.layers.last().map_or(0, |top| top.cols.hidden.len());
-        rows.replace([rows.shape()[0], outputs], |threads, output, input| {
+        let sizes = Sizes { streams: chunks.len(), tokens: rows.shape()[0] };
+        self.chunks.clear();
+        self.chunks.reserve(sizes.streams);
+        self.chunks.extend(chunks.filter(|chunk| !chunk.rows.is_empty()));
+        self.chunks.sort_unstable_by_key(|chunk| (Reverse(chunk.rows.len()), chunk.rows.start));
+        let outputs = self.widths.last().map_or(0, |top| top.hidden);
+        rows.replace([sizes.tokens, outputs], |threads, output, input| {
+            self.make_room(threads, layers.clone(), sizes)?;
             self.run(threads, layers, input, output)
-        })?;
-        for Layer { cols, advancing, .. } in &self.layers {
-            for (row, chunk) in self.pack.chunks.iter().enumerate() {
-                let own = &mut self.states[chunk.place * self.width..];
-                own[cols.hidden.clone()].copy_from_slice(advancing.hidden.view().row(row));
-                own[cols.cell.clone()].copy_from_slice(advancing.cell.view().row(row));
+        })
+    }
+
+    /// Any group may get a whole batch, so each has room for the largest.
+    fn make_room<'a>(
+        &mut self,
+        threads: Threads,
+        layers: impl Iterator<Item = StreamLayer<'a>> + Clone,
+        Sizes { streams, tokens }: Sizes,
+    ) -> Result<()> {
+        let room =
+            Sizes { streams: streams.max(self.room.streams), tokens: tokens.max(self.room.tokens) };
+        let count = count_of_groups(threads, room.streams);
+        if room != self.room || count > self.groups.len() {
+            // If this fails halfway, the next call starts again.
+            self.room = Sizes::default();
+            self.groups.resize_with(count.max(self.groups.len()), Mutex::default);
+            for group in &self.groups {
+                lock(group).reserve(threads, layers.clone(), room)?;
             }
+            self.room = room;
         }
         Ok(())
     }
 
-    /// Leaves the new states in the layers.
+    /// The streams are dealt to groups, which never wait for each other. No state changes unless all succeed.
     fn run<'a>(
-        &mut self,
+        &self,
         threads: Threads,
-        layers: impl Iterator<Item = StreamLayer<'a>>,
+        layers: impl Iterator<Item = StreamLayer<'a>> + Clone + Sync,
         input: Mat,
-        output: MatMut,
+        mut output: MatMut,
     ) -> Result<()> {
-        let Pack { chunks, offsets, sources, targets } = &self.pack;
-        self.input.resize(input.rows(), input.cols())?;
-        gather(threads, self.input.view_mut(), input, sources, 0.0);
-        let mut below = self.input.view();
-        for (layer, Layer { cols, advancing, output }) in layers.zip(&mut self.layers) {
-            let state = advancing.as_mut().zip(cols.clone()).try_map(|(part, cols)| {
-                part.resize(chunks.len(), cols.len())?;
-                let mut part = part.view_mut();
-                for (row, chunk) in chunks.iter().enumerate() {
-                    let own = &self.states[chunk.place * self.width..];
-                    part.row(row).copy_from_slice(&own[cols.clone()]);
-                }
-                Ok(part)
-            })?;
-            self.buffers.run(threads, &layer, offsets, below, output, state)?;
-            below = MatBuf::view(output);
+        let groups = &self.groups[..count_of_groups(threads, self.chunks.len())];
+        let failure = Mutex::new(Ok(()));
+        threads.for_each(groups.len(), &|index| {
+            let mut group = lock(&groups[index]);
+            group.arrange(self.chunks.iter().skip(index).step_by(groups.len()));
+            let own_threads = threads.at_most(part(threads.count(), 1, groups.len(), index).len());
+            let done =
+                group.run(own_threads, layers.clone(), input, &|place| lock(&self.states[place]));
+            if done.is_err() {
+                *lock(&failure) = done;
+            }
+        });
+        std::mem::replace(&mut *lock(&failure), Ok(()))?;
+        threads.for_each(groups.len(), &|index| {
+            lock(&groups[index]).store_states(&|place| lock(&self.states[place]));
+        });
+        for group in groups {
+            lock(group).store_output(&mut output);
         }
-        gather(threads, output, below, targets, 0.0);
         Ok(())
     }
+}
+
+fn count_of_groups(threads: Threads, streams: usize) -> usize {
+    (streams / STREAMS_FOR_A_GROUP).clamp(1, threads.count())
 }

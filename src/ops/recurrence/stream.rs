@@ -26,6 +26,21 @@ pub(super) struct LayerBuffers {
 }
 
 impl LayerBuffers {
+    /// After this, no pack up to these sizes makes [`Self::run`] allocate.
+    pub fn reserve(
+        &mut self,
+        threads: Threads,
+        layer: &StreamLayer,
+        batch: usize,
+        tokens: usize,
+    ) -> Result<()> {
+        let kept = self.kept.as_mut().zip(layer.zoneout.zip(layer.shape.state_widths()));
+        kept.try_map(|(kept, (fraction, width))| {
+            kept.resize(if fraction > 0.0 { tokens } else { 0 }, width)
+        })?;
+        self.space.reserve(threads, layer.shape, batch, tokens)
+    }
+
     /// Takes a pack through `layer`. `offsets` has the first row of each step, and then their count.
     pub fn run(
         &mut self,
