@@ -105,8 +105,7 @@ impl<Q: Quads> Tile<Q> {
     unsafe fn sum<const ROWS: usize, const VECTORS: usize>(&self) -> Sums<Q, ROWS, VECTORS> {
         let (floats, column) = (self.quads.floats(), self.column);
         let width = floats.panel_width();
-        // Hiding that the rows' pointers are related makes the compiler keep each in a register.
-        let left = std::hint::black_box(self.left.starts::<ROWS>());
+        let left = self.left.starts::<ROWS>();
         for row in 0..ROWS {
             for line in (width..2 * width).step_by(LINE) {
                 prefetch(self.out.at(row, line));
@@ -118,30 +117,25 @@ impl<Q: Quads> Tile<Q> {
             if !Q::HAS_SHORT_SUMS && !Q::IS_LEFT_SIGNED {
                 sums = [self.load(Column::CORRECTION); ROWS];
             }
-            for group in 0..column.quads / GROUP {
+            for group in 0..column.quads.div_ceil(GROUP) {
                 let share = GROUP / FETCHERS * width;
                 for line in (0..if ROWS > 2 { share } else { 0 }).step_by(LINE) {
                     prefetch(self.panel.wrapping_add(self.ahead + group * share + line));
                 }
-                self.add_group(&mut sums, left, group, GROUP);
-            }
-            if !column.quads.is_multiple_of(GROUP) {
-                self.add_group(&mut sums, left, column.quads / GROUP, column.quads % GROUP);
+                self.add_group(&mut sums, left, group);
             }
         }
         sums
     }
 
-    /// Adds the products of the first `count` quads of a group.
     #[inline(always)]
     unsafe fn add_group<const ROWS: usize, const VECTORS: usize>(
         &self,
         sums: &mut Sums<Q, ROWS, VECTORS>,
         left: [*mut f32; ROWS],
         group: usize,
-        count: usize,
     ) {
-        let quads = group * GROUP..group * GROUP + count;
+        let quads = group * GROUP..self.column.quads.min((group + 1) * GROUP);
         // SAFETY: the caller's promise, passed on.
         unsafe {
             if !Q::HAS_SHORT_SUMS {
