@@ -128,9 +128,9 @@ def test_onnx_runtime_runs_our_files_to_our_values(
     onnx.checker.check_model(path, full_check=True)
     x, lengths, parts = torch.randn(7, 4, 5).numpy(), [3, 0, 6, 1], "hc" if cell == "lstm" else "h"
     feed = {"input": x, "sequence_lens": np.array(lengths, np.int32)}
-    state = rnn(x)[1] if takes_state else None
+    state: Any = rnn(x)[1] if takes_state else None
     if takes_state:
-        for part, stacked in zip(parts, state if cell == "lstm" else [state], strict=True):  # type: ignore[arg-type]
+        for part, stacked in zip(parts, state if cell == "lstm" else [state], strict=True):
             feed |= {f"{part}_0_l{n}": own for n, own in enumerate(np.split(stacked, 2))}
     names = [f"{part}_n_l{n}" for part in parts for n in range(2)]
     output, *final = onnxruntime.InferenceSession(path).run(["output", *names], feed)
