@@ -18,6 +18,8 @@ use crate::cpu::simd::{Span, Vector, lanes};
 pub(super) struct ForwardBlock<'a> {
     pub direction: &'a Direction<'a>,
     pub first_col: usize,
+    /// Whether other tasks have some of the step's rows.
+    pub has_neighbours: bool,
     pub result: SharedMat<'a>,
     /// A second place for the result. It may be the same one.
     pub result_copy: SharedMat<'a>,

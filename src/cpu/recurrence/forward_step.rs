@@ -146,6 +146,7 @@ impl<'a> TimeLoop<'a> {
         ForwardBlock {
             direction,
             first_col: cols.start,
+            has_neighbours: sequences.len() < direction.steps.rows(*step).len(),
             result,
             result_copy,
             slots,

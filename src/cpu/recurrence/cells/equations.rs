@@ -6,6 +6,7 @@ use fearless_simd::Simd;
 use crate::cell::Reach;
 use crate::cpu::recurrence::backward_row::{BackwardBlock, BackwardUnits};
 use crate::cpu::recurrence::forward_row::{ForwardBlock, ForwardUnits};
+use crate::parts::even_parts;
 
 /// Rows whose gates stay in cache from the first pass to the second.
 const ROWS_TOGETHER: usize = 16;
@@ -36,9 +37,12 @@ impl<E: UnitEquations> BlockEquations for E {
     #[inline(always)]
     fn forward<S: Simd>(simd: S, block: &ForwardBlock) {
         let (count, units) = (block.result.rows(), block.result.cols());
-        // With the rows in the inner loop, the checks of a span are made once for all of them.
-        for first in (0..count).step_by(ROWS_TOGETHER) {
-            let rows = first..count.min(first + ROWS_TOGETHER);
+        // With the rows in the inner loop, the checks of a span are made once for all of them. But the
+        // CPU then prefetches the rows that follow, so those just before another thread's go one by one.
+        let together =
+            if block.has_neighbours { count.saturating_sub(ROWS_TOGETHER) } else { count };
+        let one_by_one = (together..count).map(|row| row..row + 1);
+        for rows in even_parts(together, ROWS_TOGETHER).chain(one_by_one) {
             for_spans!(simd, units, |span| for row in rows.clone() {
                 E::open_gates(simd, block.row(row).at(span));
             });
