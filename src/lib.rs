@@ -63,6 +63,9 @@ mod manual {
     mod files {}
     #[doc = include_str!("../docs/gpu.md")]
     mod gpu {}
+    #[cfg(feature = "onnx")]
+    #[doc = include_str!("../docs/serving.md")]
+    mod serving {}
     #[doc = include_str!("../docs/tape.md")]
     mod tape {}
 }
