@@ -13,8 +13,8 @@ pub struct LayerShape {
     pub units: usize,
     /// P: H, or the width of the projection.
     pub outputs: usize,
-    /// Whether its input is the network's.
-    pub is_first: bool,
+    /// Whether int8 leaves the product of its input in f32.
+    pub has_raw_inputs: bool,
 }
 
 impl LayerShape {

@@ -22,9 +22,7 @@ pub enum Precision {
     Bf16,
     /// Bytes with exact sums, for inference on any CPU. Each output unit's weights have a scale of
     /// their own, and so has each token's input. It cannot train, and a GPU does not have it.
-    ///
-    /// A recurrent network with at most 80 inputs multiplies those in f32, since such features are
-    /// often raw and have heavy tails.
+    /// See also [`Rnn::raw_inputs`](crate::Rnn::raw_inputs).
     Int8,
 }
 

@@ -22,8 +22,8 @@ pub struct Storage {
     on_gpu: OnceLock<Array>,
     /// It takes the place of `on_host`, and is never written to.
     lent: Option<Box<dyn Lent>>,
-    /// Whether the elements were a weight's, and have been let go for its int8 form.
-    pub is_let_go: bool,
+    /// Whether the elements were a weight's, and have been freed since it is kept in int8.
+    pub is_only_in_int8: bool,
 }
 
 impl Storage {
@@ -48,11 +48,11 @@ impl Storage {
     #[inline]
     pub fn absent() -> Self {
         let (on_host, on_gpu) = (OnceLock::new(), OnceLock::new());
-        Self { location: HOST, on_host, on_gpu, lent: None, is_let_go: false }
+        Self { location: HOST, on_host, on_gpu, lent: None, is_only_in_int8: false }
     }
 
-    pub fn let_go() -> Self {
-        Self { is_let_go: true, ..Self::absent() }
+    pub fn only_in_int8() -> Self {
+        Self { is_only_in_int8: true, ..Self::absent() }
     }
 
     /// The elements, if reading them needs no download.
@@ -74,7 +74,7 @@ impl Storage {
     }
 
     fn download(&self, shape: &[usize]) -> Result<&[f32]> {
-        if self.is_let_go {
+        if self.is_only_in_int8 {
             return Err(Error::kept_only_in_int8());
         }
         let array = self.on_gpu.get().ok_or_else(|| Error::memory::<f32>(shape))?;

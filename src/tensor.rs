@@ -134,12 +134,12 @@ impl Tensor {
     }
 
     /// Keeps only the shape. Reading the elements is then an error, which says that they are in int8.
-    pub(crate) fn let_go(&mut self) {
-        self.storage = Arc::new(Storage::let_go());
+    pub(crate) fn free_for_int8(&mut self) {
+        self.storage = Arc::new(Storage::only_in_int8());
     }
 
-    pub(crate) fn is_let_go(&self) -> bool {
-        self.storage.is_let_go
+    pub(crate) fn is_only_in_int8(&self) -> bool {
+        self.storage.is_only_in_int8
     }
 
     /// One number. On a GPU it costs no transfer until a kernel reads it as an array.

@@ -46,6 +46,7 @@ class Rnn:
         *,
         batch_first: bool = False,
         precision: _Precision = "f32",
+        raw_inputs: bool | None = None,
     ) -> Rnn: ...
     @staticmethod
     def load(
@@ -55,6 +56,7 @@ class Rnn:
         prefix: str = "",
         batch_first: bool = False,
         precision: _Precision = "f32",
+        raw_inputs: bool | None = None,
     ) -> Rnn: ...
     @staticmethod
     def load_onnx(
@@ -63,6 +65,7 @@ class Rnn:
         *,
         batch_first: bool = False,
         precision: _Precision = "f32",
+        raw_inputs: bool | None = None,
     ) -> Rnn: ...
     def save_onnx(self, path: _Path, *, takes_state: bool = False) -> None: ...
     def forward(

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use packrnn::{Cell, Device, Error, Layout, Result, State, Tensor, Weights, binding, onnx};
+use packrnn::{
+    Cell, Device, Error, Layout, Precision, Result, State, Tensor, Weights, binding, onnx,
+};
 use pyo3::prelude::*;
 use pyo3::types::{PyMapping, PySequence, PyTuple};
 
@@ -20,9 +22,10 @@ pub fn cell_named(name: &str) -> Result<Cell> {
 
 /// The CPU in the precision with this name.
 pub fn cpu_in(precision: &str) -> Result<Device> {
-    let named = serde_json::from_value(precision.into());
+    let named =
+        serde_json::from_value(precision.into()).ok().filter(|&named| named != Precision::Tf32);
     Device::cpu().with_precision(
-        named.map_err(|_| Error::invalid("precision", "f32, bf16 or int8", precision))?,
+        named.ok_or_else(|| Error::invalid("precision", "f32, bf16 or int8", precision))?,
     )
 }
 
@@ -48,7 +51,8 @@ pub fn stacked(rnn: &packrnn::Rnn, state: &State) -> Result<Vec<Owned>> {
 ///
 /// `cell` is "lstm", "gru", "gru_reset_first", "rnn_tanh" or "rnn_relu". `weights` has the names of
 /// PyTorch's state dict, from which the sizes follow, and is copied. `precision` is "f32", "bf16" or
-/// "int8", which keeps no f32 copy of the weights that it rounds.
+/// "int8", which keeps no f32 copy of the weights that it rounds. `raw_inputs` says whether int8 leaves
+/// the first layer's input in f32, which by default it does for up to 80 inputs.
 ///
 /// Shapes are PyTorch's. A state is `h`, or `(h, c)` for an LSTM, and `None` stands for zeros.
 #[pyclass(frozen, module = "packrnn")]
@@ -58,25 +62,30 @@ pub struct Rnn {
     has_cell_state: bool,
 }
 
+/// The keywords that every way to make an [`Rnn`] takes.
+struct Options<'a> {
+    batch_first: bool,
+    precision: &'a str,
+    raw_inputs: Option<bool>,
+}
+
 type OutputAndState<'py> = (Owned, Bound<'py, PyAny>);
 
 impl Rnn {
-    fn of(rnn: packrnn::Rnn, batch_first: bool, precision: &str) -> Result<Self> {
-        let layout = if batch_first { Layout::BatchFirst } else { Layout::TimeMajor };
+    fn of(mut rnn: packrnn::Rnn, options: Options) -> Result<Self> {
+        let layout = if options.batch_first { Layout::BatchFirst } else { Layout::TimeMajor };
         let has_cell_state = !rnn.zero_state(0)?.cell().is_empty();
-        Ok(Self { rnn: rnn.for_inference(&cpu_in(precision)?)?, layout, has_cell_state })
+        if let Some(raw_inputs) = options.raw_inputs {
+            rnn = rnn.raw_inputs(raw_inputs);
+        }
+        Ok(Self { rnn: rnn.for_inference(&cpu_in(options.precision)?)?, layout, has_cell_state })
     }
 
     /// It takes `weights`, so that int8 can free them.
-    fn of_weights(
-        cell: &str,
-        weights: Weights,
-        batch_first: bool,
-        precision: &str,
-    ) -> Result<Self> {
+    fn of_weights(cell: &str, weights: Weights, options: Options) -> Result<Self> {
         let rnn = packrnn::Rnn::from_weights(cell_named(cell)?, &weights)?;
         drop(weights);
-        Self::of(rnn, batch_first, precision)
+        Self::of(rnn, options)
     }
 
     /// Calls `run` with the state in our layout, and returns what it gives in Python's. An input
@@ -121,13 +130,14 @@ fn with_axis(tensor: &Tensor, axis: usize) -> Result<Tensor> {
 #[pymethods]
 impl Rnn {
     #[new]
-    #[pyo3(signature = (cell, weights, *, batch_first = false, precision = "f32"))]
+    #[pyo3(signature = (cell, weights, *, batch_first = false, precision = "f32", raw_inputs = None))]
     fn new(
         py: Python,
         cell: &str,
         weights: &Bound<PyMapping>,
         batch_first: bool,
         precision: &str,
+        raw_inputs: Option<bool>,
     ) -> PyResult<Self> {
         let weights: BTreeMap<String, FromNumpy> =
             weights.items()?.iter().map(|item| item.extract()).collect::<PyResult<_>>()?;
@@ -137,7 +147,7 @@ impl Rnn {
                 binding::own_values(&mut weight)?;
                 copies.insert(name, weight);
             }
-            Self::of_weights(cell, copies, batch_first, precision)
+            Self::of_weights(cell, copies, Options { batch_first, precision, raw_inputs })
         })
     }
 
@@ -145,7 +155,7 @@ impl Rnn {
     ///
     /// `prefix` is the layer's name in a whole model, such as "encoder.lstm".
     #[staticmethod]
-    #[pyo3(signature = (cell, path, *, prefix = "", batch_first = false, precision = "f32"))]
+    #[pyo3(signature = (cell, path, *, prefix = "", batch_first = false, precision = "f32", raw_inputs = None))]
     fn load(
         py: Python,
         cell: &str,
@@ -153,29 +163,33 @@ impl Rnn {
         prefix: &str,
         batch_first: bool,
         precision: &str,
+        raw_inputs: Option<bool>,
     ) -> PyResult<Self> {
         without_gil(py, || {
             let weights = Weights::read(path)?.under(prefix);
-            Self::of_weights(cell, weights, batch_first, precision)
+            Self::of_weights(cell, weights, Options { batch_first, precision, raw_inputs })
         })
     }
 
     /// Reads the LSTM, GRU or RNN nodes of an ONNX file as one stack: all of them, or those with these names.
     #[staticmethod]
-    #[pyo3(signature = (path, nodes = None, *, batch_first = false, precision = "f32"))]
+    #[pyo3(signature = (path, nodes = None, *, batch_first = false, precision = "f32", raw_inputs = None))]
     fn load_onnx(
         py: Python,
         path: PathBuf,
         nodes: Option<Strings>,
         batch_first: bool,
         precision: &str,
+        raw_inputs: Option<bool>,
     ) -> PyResult<Self> {
         let names = Vec::from_iter(nodes.iter().flat_map(|nodes| &nodes.0).map(String::as_str));
-        without_gil(py, || Self::of(onnx::read(path, &names)?, batch_first, precision))
+        without_gil(py, || {
+            Self::of(onnx::read(path, &names)?, Options { batch_first, precision, raw_inputs })
+        })
     }
 
-    /// Writes an ONNX graph that takes `input`, `[T, B, I]`, and `sequence_lens`. With `takes_state` it
-    /// also takes each layer's initial state.
+    /// Writes an ONNX graph that takes `input` and `sequence_lens`, and is time-major even if the
+    /// network is `batch_first`. With `takes_state` it also takes each layer's initial state.
     #[pyo3(signature = (path, *, takes_state = false))]
     fn save_onnx(&self, py: Python, path: PathBuf, takes_state: bool) -> PyResult<()> {
         let write = if takes_state { onnx::write_with_state } else { onnx::write };

@@ -24,6 +24,8 @@ def test_a_module_and_an_rnn_give_the_same_numbers_near_pytorchs(kind: str) -> N
     found = packrnn.torch.accelerate(layer, int8=True)(x)[0]
     assert 0.001 < (found - exact).norm() / exact.norm() < 0.03
     assert np.array_equal(rnn(x.numpy())[0], found)
+    raw = packrnn.Rnn(CELLS[kind], layer.state_dict(), precision="int8", raw_inputs=True)
+    assert np.linalg.norm(raw(x.numpy())[0] - exact.numpy()) < (found - exact).norm()
     assert "int8" in packrnn.torch.explain(layer)[0].reason
     assert torch.equal(packrnn.torch.accelerate(copy.deepcopy(layer))(x)[0], found)
     for undo in packrnn.torch.restore, lambda own: packrnn.torch.accelerate(own, int8=False):

@@ -65,6 +65,17 @@ def test_pytorchs_files_give_its_numbers(
         assert_within_limit(own, expected)
 
 
+@pytest.mark.parametrize("axes", [{0: "T"}, {1: "B"}, {0: "T", 1: "B"}])
+@pytest.mark.parametrize("bidirectional", [False, True])
+@torch.no_grad()
+def test_pytorchs_stacks_of_any_length_or_batch_are_read(
+    tmp_path: Path, axes: dict[int, str], bidirectional: bool
+) -> None:
+    layer, x = nn.GRU(5, 7, 3, bidirectional=bidirectional), torch.randn(6, 4, 5)
+    torch.onnx.export(layer, (x,), tmp_path / "m.onnx", dynamic_shapes=(axes,))
+    assert_within_limit(packrnn.Rnn.load_onnx(tmp_path / "m.onnx")(x.numpy())[0], layer(x)[0])
+
+
 @pytest.mark.parametrize("shapes", [None, ({1: "batch"},)])
 def test_pytorchs_file_for_a_projection_is_refused(tmp_path: Path, shapes: object) -> None:
     layer, x = nn.LSTM(5, 7, proj_size=3), torch.randn(6, 4, 5)
@@ -175,6 +186,43 @@ def test_nodes_with_arithmetic_between_them_are_read_only_one_by_one(tmp_path: P
     assert_within_limit(
         packrnn.Rnn.load_onnx(path, ["/second/GRU"])(x.numpy())[0], model.second(x)[0]
     )
+
+
+@pytest.mark.parametrize("dynamo", [False, True])
+@pytest.mark.parametrize("bidirectional", [False, True])
+@pytest.mark.parametrize("link", ["plain", "regrouped", "joined", "carried", "added", "squashed"])
+def test_a_stack_is_read_only_if_nothing_else_happens_in_it(
+    tmp_path: Path, link: str, bidirectional: bool, dynamo: bool
+) -> None:
+    class Two(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.count = 1 + bidirectional
+            self.first = nn.GRU(5, 3, bidirectional=bidirectional)
+            self.second = nn.GRU(3 * self.count, 3, bidirectional=bidirectional)
+            self.learnt = nn.Parameter(torch.randn(self.count, 1, 3))
+
+        def forward(self, x: Tensor) -> object:
+            y, last = self.first(x)
+            y = {"regrouped": y.reshape(4, 6, -1), "joined": y.reshape(-1, 1, 3 * self.count)}.get(
+                link, y
+            )
+            states = {
+                "carried": last,
+                "added": self.learnt + x.new_zeros(self.count, x.shape[1], 3),
+                "squashed": self.learnt.expand(-1, x.shape[1], -1).tanh(),
+            }
+            return self.second(y, states.get(link))[0]
+
+    model, x, path = Two().requires_grad_(False), torch.randn(6, 4, 5), tmp_path / "m.onnx"
+    torch.onnx.export(model, (x,), path, dynamo=dynamo)
+    if link == "plain":
+        assert_within_limit(packrnn.Rnn.load_onnx(path)(x.numpy())[0], model(x))
+    else:
+        with pytest.raises(
+            ValueError, match="initial_h" if link in ("added", "squashed") else "no stack"
+        ):
+            packrnn.Rnn.load_onnx(path)
 
 
 @pytest.mark.parametrize("element", [TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE])

@@ -4,6 +4,7 @@ use super::constants::constant;
 use super::graph::{Index, Source};
 use super::layer::Layer;
 use super::operator::input;
+use super::origins::Origins;
 use super::proto::Node;
 use super::tensors::Reading;
 
@@ -49,6 +50,13 @@ pub fn check_link(index: &Index, below: &Layer, above: &Layer) -> Reading<()> {
     if axes != wanted || above.inputs != below.direction.count() * below.units {
         return Err("the second does not take the first's output step by step".into());
     }
+    for state in
+        [input::INITIAL_H, input::INITIAL_C].into_iter().filter_map(|place| above.node.input(place))
+    {
+        if Origins::of(index, state).nodes.iter().any(|&node| std::ptr::eq(node, below.node)) {
+            return Err("the second's initial state comes from the first".into());
+        }
+    }
     Ok(())
 }
 
@@ -79,10 +87,60 @@ fn axes_after(index: &Index, node: &Node, axes: Vec<Axis>, directions: usize) ->
         }
         "Squeeze" if directions == 1 => Some(merged),
         "Reshape" if directions == 1 || axes.ends_with(&[Directions, Units]) => {
-            // A shape that is computed is taken on trust. One that is stored must have three axes.
-            let lengths = constant(index, node.input(1)?).map_or(3, |shape| shape.len());
-            (lengths == 3).then_some(merged)
+            keeps_time_and_batch(index, node, &axes, &merged).then_some(merged)
         }
         _ => None,
     }
+}
+
+/// Whether the file shows that a `Reshape` keeps the first two of the axes `after` it as long as they were.
+fn keeps_time_and_batch(index: &Index, node: &Node, before: &[Axis], after: &[Axis]) -> bool {
+    let stated =
+        |name: Option<&String>, place: usize| index.stated_shape(name?)?.get(place).cloned();
+    let keeps = |place: usize| {
+        let old_place = before.iter().position(|axis| Some(axis) == after.get(place))?;
+        let old = stated(node.inputs.first(), old_place).filter(|old| *old != Default::default());
+        Some(match new_length(index, node, place) {
+            Some(Length::OfAxis(axis)) => axis == old_place as i64,
+            Some(Length::Fixed(length)) => old?.length? == length,
+            Some(Length::Rest) | None => old? == stated(node.outputs.first(), place)?,
+        })
+    };
+    let [first, second] = [0, 1].map(|place| keeps(place) == Some(true));
+    // The caller checks the width, so one axis may take the rest.
+    let takes_rest = |place: usize| matches!(new_length(index, node, place), Some(Length::Rest));
+    (first && (second || takes_rest(1))) || (second && takes_rest(0))
+}
+
+/// What a `Reshape` asks for one axis.
+enum Length {
+    Fixed(i64),
+    /// That of an axis of its input.
+    OfAxis(i64),
+    /// What the other axes leave.
+    Rest,
+}
+
+/// The shape may be stored, or be joined from one value for each axis.
+fn new_length(index: &Index, reshape: &Node, place: usize) -> Option<Length> {
+    let number = |name: &str, at: usize| Some(*constant(index, name).ok()?.iter().nth(at)? as i64);
+    let made_by = |name: &str, operator: &str| match index.source(name)? {
+        Source::Node(node) if node.operator == operator => Some(node),
+        _ => None,
+    };
+    let shape = reshape.input(1)?;
+    let own = made_by(shape, "Concat")
+        .filter(|joined| joined.inputs.len() == 3)
+        .and_then(|joined| joined.input(place));
+    Some(match number(shape, place).or_else(|| number(own?, 0)) {
+        Some(0) => Length::OfAxis(place as i64),
+        Some(-1) => Length::Rest,
+        Some(length) => Length::Fixed(length),
+        None => {
+            let slice = made_by(own?, "Slice")?;
+            let whole = made_by(slice.input(0)?, "Shape")
+                .filter(|whole| whole.input(0) == reshape.input(0))?;
+            Length::OfAxis(whole.int("start").checked_add(number(slice.input(1)?, 0)?)?)
+        }
+    })
 }

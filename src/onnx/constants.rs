@@ -4,7 +4,7 @@
 use ndarray::{Axis, Slice, arr0};
 
 use super::graph::{Index, Source};
-use super::proto::Node;
+use super::proto::{Node, element};
 use super::tensors::{Numbers, Reading, decode};
 
 /// The most values that are looked at for one constant. It ends the search in a graph with a cycle.
@@ -15,34 +15,7 @@ pub fn constant(index: &Index, name: &str) -> Reading<Numbers> {
     Evaluator { index, visits: 0 }.value(name)
 }
 
-/// Whether a state is a constant other than zeros, or only repeats or picks from one.
-pub fn is_fixed_and_not_zero<'a>(index: &Index<'a>, mut name: &'a str) -> Reading<bool> {
-    for _ in 0..MOST_VISITS {
-        let values = match index.source(name) {
-            Some(Source::Stored(_)) => constant(index, name)?,
-            Some(Source::Node(node)) => match (node.operator.as_str(), node.input(0)) {
-                ("Constant", _) => constant(index, name)?,
-                ("ConstantOfShape", _) if node.attribute("value").is_some() => {
-                    stored_in(index, node)?
-                }
-                (
-                    "Cast" | "Concat" | "Expand" | "Gather" | "Identity" | "Reshape" | "Slice"
-                    | "Split" | "Squeeze" | "Tile" | "Transpose" | "Unsqueeze",
-                    Some(source),
-                ) => {
-                    name = source;
-                    continue;
-                }
-                _ => break,
-            },
-            _ => break,
-        };
-        return Ok(values.iter().any(|&value| value != 0.0));
-    }
-    Ok(false)
-}
-
-/// What a node has in its attribute `value`, or in another form of that.
+/// What a `Constant` node holds.
 fn stored_in(index: &Index, node: &Node) -> Reading<Numbers> {
     let Some(attribute) = node.attributes.first() else {
         return Err(format!("{} has no value", node.label()));
@@ -80,6 +53,10 @@ impl Evaluator<'_> {
         let result = match operator {
             "Constant" => return stored_in(self.index, node),
             "Identity" => return self.input(node, 0),
+            "Cast" if node.int("to") == i64::from(element::F32) => return self.input(node, 0),
+            "Cast" if node.int("to") == i64::from(element::I64) => {
+                Some(self.input(node, 0)?.trunc())
+            }
             "Slice" => {
                 let values = self.input(node, 0)?;
                 let (starts, ends) = (self.list(node, 1, "starts")?, self.list(node, 2, "ends")?);
@@ -98,7 +75,7 @@ impl Evaluator<'_> {
             "Reshape" => reshape(self.input(node, 0)?, &self.list(node, 1, "shape")?),
             _ => {
                 return Err(format!(
-                    "it comes from the {operator} node {label}, and is no constant"
+                    "it comes from the {operator} node {label}, which packrnn does not work out"
                 ));
             }
         };

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::proto::{Graph, Node, StoredTensor, Value};
+use super::proto::{Axis, Graph, Node, StoredTensor, Value};
 
 #[derive(Clone, Copy)]
 pub enum Source<'a> {
@@ -64,7 +64,12 @@ impl<'a> Index<'a> {
         if let Some(Source::Stored(tensor)) = self.source(name) {
             return tensor.shape.last().copied();
         }
+        self.stated_shape(name)?.last()?.length
+    }
+
+    /// The axes of an input or a node's output, if the file states them.
+    pub fn stated_shape(&self, name: &str) -> Option<&'a [Axis]> {
         let tensor = self.declared.get(name)?.kind.as_ref()?.tensor.as_ref()?;
-        tensor.shape.as_ref()?.axes.last()?.length
+        Some(&tensor.shape.as_ref()?.axes)
     }
 }

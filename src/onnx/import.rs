@@ -68,7 +68,8 @@ fn read_layers<'a>(index: &Index<'a>, names: &[&str]) -> Reading<Vec<Layer<'a>>>
         return Err(if is_quantised {
             "has a DynamicQuantizeLSTM in place of an LSTM; read the file in floats, and run it in int8".into()
         } else {
-            "has no LSTM, GRU or RNN node; PyTorch writes one for nn.RNN only with dynamo=False"
+            "has no LSTM, GRU or RNN node; PyTorch writes none for LSTMCell and its kin, and one for \
+             nn.RNN only with dynamo=False"
                 .into()
         });
     }

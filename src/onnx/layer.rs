@@ -2,9 +2,10 @@
 
 use ndarray::Array1;
 
-use super::constants::{constant, is_fixed_and_not_zero};
+use super::constants::constant;
 use super::graph::Index;
 use super::operator::{OPERATORS, Operator, input};
+use super::origins::Origins;
 use super::proto::{Attribute, Node};
 use super::tensors::{Numbers, Reading};
 use crate::{Result, Tensor, Weights};
@@ -154,9 +155,10 @@ fn check_initial_state<'a>(index: &Index<'a>, node: &'a Node, units: usize) -> R
                  LSTM with proj_size, which ONNX cannot express"
             ));
         }
-        if is_fixed_and_not_zero(index, name)? {
+        if Origins::of(index, name).is_learnt(index)? {
             return Err(format!(
-                "its {what} is stored and is not zeros, and an Rnn keeps no initial state"
+                "its {what} is stored and is not zeros, and an Rnn keeps no initial state; \
+                 export the model with its state as an input"
             ));
         }
     }

@@ -22,6 +22,7 @@ mod graph;
 mod import;
 mod layer;
 mod operator;
+mod origins;
 mod proto;
 mod tensors;
 

@@ -34,7 +34,7 @@ impl Weight {
 
     /// With a copy of `value` on `device`, unless it is there.
     pub fn on_device(value: &Tensor, device: &Device) -> Result<Self> {
-        if value.is_let_go() {
+        if value.is_only_in_int8() {
             return Err(Error::kept_only_in_int8());
         }
         Ok(Self { value: value.to_device(device)?, device: device.clone(), forms: Arc::default() })
@@ -42,7 +42,7 @@ impl Weight {
 
     /// The same weight on `device`.
     pub fn moved_to(&self, device: &Device) -> Result<Self> {
-        if self.value.is_let_go() && device.precision() == Precision::Int8 {
+        if self.value.is_only_in_int8() && device.precision() == Precision::Int8 {
             return Ok(self.clone());
         }
         Self::on_device(&self.value, device)
@@ -53,8 +53,8 @@ impl Weight {
     }
 
     pub fn value_mut(&mut self) -> &mut Tensor {
-        // A value that was let go cannot be changed, and its forms are all that is left.
-        if !self.value.is_let_go() {
+        // A value that was freed cannot be changed, and its forms are all that is left.
+        if !self.value.is_only_in_int8() {
             self.forms = Arc::default();
         }
         &mut self.value
@@ -70,15 +70,15 @@ impl Weight {
     }
 
     pub(super) fn on_cpu(&self) -> Result<matmul::Weight<'_>> {
-        let (format, has_only_panels) = (self.device.cpu_format(), self.value.is_let_go());
+        let (format, has_only_panels) = (self.device.cpu_format(), self.value.is_only_in_int8());
         let matrix = if has_only_panels { Mat::new(&[], 0, 0) } else { self.value.features()? };
         Ok(matmul::Weight { matrix, format, has_only_panels, cache: &self.forms.cpu })
     }
 
-    /// Lets the f32 values go if there are panels in int8, which must be all that its layer needs.
+    /// Frees the f32 values if there are panels in int8, which must be all that its layer needs.
     pub fn keep_only_int8(&mut self) {
         if self.forms.cpu.has_int8() {
-            self.value.let_go();
+            self.value.free_for_int8();
         }
     }
 

@@ -63,7 +63,7 @@ fn replace_weights(
     Ok(())
 }
 
-/// Lets go of the f32 values of each weight that has run in int8, and returns their memory.
+/// Frees the f32 values of each weight that has run in int8, and empties the pool that they went to.
 pub(crate) fn keep_only_int8(module: &mut dyn Module) {
     for (_, param) in module.params_mut() {
         param.keep_only_int8();

@@ -10,6 +10,8 @@ use crate::{Result, Tensor, ops};
 
 /// The most layers in one stack.
 pub(crate) const MAX_LAYERS: usize = 1024;
+/// So few inputs are likely to be raw features, such as a spectrum's bands, and cost little in f32.
+const MOST_RAW_FEATURES: usize = 80;
 
 /// The sizes and options of an [`Rnn`](super::Rnn), from [`Rnn::builder`](super::Rnn::builder).
 ///
@@ -24,6 +26,7 @@ pub struct RnnConfig {
     pub(crate) proj_size: Option<usize>,
     pub(crate) bidirectional: bool,
     pub(crate) reverse: bool,
+    pub(super) raw_inputs: bool,
     pub(crate) bias: bool,
     pub(crate) dropout: f32,
     pub(super) locked_dropout: LockedDropout,
@@ -52,6 +55,7 @@ impl RnnConfig {
             proj_size: None,
             bidirectional: false,
             reverse: false,
+            raw_inputs: input_size <= MOST_RAW_FEATURES,
             bias: true,
             dropout: 0.0,
             locked_dropout: LockedDropout::default(),
@@ -209,7 +213,13 @@ impl RnnConfig {
 
     pub(super) fn layer(&self, layer: usize) -> LayerShape {
         let (inputs, units, width) = (self.inputs(layer), self.units(layer), self.width(layer));
-        LayerShape { cell: self.declaration(), inputs, units, outputs: width, is_first: layer == 0 }
+        LayerShape {
+            cell: self.declaration(),
+            inputs,
+            units,
+            outputs: width,
+            has_raw_inputs: self.raw_inputs && layer == 0,
+        }
     }
 
     /// What a batch asks of a backend.

@@ -3,7 +3,7 @@
 use super::masks::Draws;
 use super::stage::Stage;
 use super::{Cell, RnnConfig, RnnOutput, RnnRecord, State};
-use crate::cell::{WEIGHT_HH, WEIGHT_IH};
+use crate::cell::WEIGHT_IH;
 use crate::device::{Backend, RecurrentNeeds};
 use crate::error::check_shape;
 use crate::layer_shape::PerParameter;
@@ -78,6 +78,15 @@ impl Rnn {
         Ok(self)
     }
 
+    /// Whether [int8](crate::Precision::Int8) leaves the first layer's input in f32. Raw features, such as
+    /// a power spectrum, have heavy tails that a byte cannot hold. It starts as true for up to 80 inputs.
+    /// Choose before [`Self::for_inference`], which may free the f32 weights.
+    #[must_use]
+    pub fn raw_inputs(mut self, raw_inputs: bool) -> Self {
+        self.config.raw_inputs = raw_inputs;
+        self
+    }
+
     /// The sizes and options.
     pub fn config(&self) -> &RnnConfig {
         &self.config
@@ -85,7 +94,7 @@ impl Rnn {
 
     /// Where the network runs. See [`Module::set_device`].
     pub fn device(&self) -> &Device {
-        self.directions[0][WEIGHT_HH].device()
+        self.directions[0][WEIGHT_IH].device()
     }
 
     /// Why this network runs on the CPU although its device is [automatic](Device::auto), if it does.
@@ -177,7 +186,7 @@ impl Rnn {
 
         let mut record = RnnRecord::new(config, packing);
         let (mut x, mut state, mut cells) =
-            (record.turn(input.to_device(self.device())?)?, State::default(), None);
+            (record.reverse_if_needed(input.to_device(self.device())?)?, State::default(), None);
         for first in (0..config.layers()).step_by(per_stage) {
             x = record.drop_out(first, x, &mut draws)?;
             let (layers, count) = (first..first + per_stage, config.directions());
@@ -191,7 +200,7 @@ impl Rnn {
             record.stages.extend(stage_record);
         }
         x = record.drop_out(config.layers(), x, &mut draws)?;
-        let steps = |rows| record.turn(rows).map(|rows| packing.wrap(rows));
+        let steps = |rows| record.reverse_if_needed(rows).map(|rows| packing.wrap(rows));
         let output = RnnOutput::new(steps(x)?, cells.map(steps).transpose()?, state);
         Ok(Recorded { output, record })
     }

@@ -39,8 +39,8 @@ impl RnnRecord {
     }
 
     /// From the caller's order of tokens to the one that the layers run in, or back.
-    pub(super) fn turn(&self, rows: Tensor) -> Result<Tensor> {
-        turn(self.reversal.as_ref(), rows)
+    pub(super) fn reverse_if_needed(&self, rows: Tensor) -> Result<Tensor> {
+        reverse_if_needed(self.reversal.as_ref(), rows)
     }
 
     /// Draws and applies the masks below layer `index`.
@@ -125,9 +125,10 @@ impl RnnRecord {
                 &[tokens, config.directions() * config.units(top)],
             )?;
         }
-        let turn =
-            |rows: Option<Tensor>| rows.map(|rows| turn(reversal.as_ref(), rows)).transpose();
-        (d, d_cells) = (turn(d)?, turn(d_cells)?);
+        let in_other_order = |rows: Option<Tensor>| {
+            rows.map(|rows| reverse_if_needed(reversal.as_ref(), rows)).transpose()
+        };
+        (d, d_cells) = (in_other_order(d)?, in_other_order(d_cells)?);
         let d_final = d_state.by_layer(config.layers());
         let mut d_initial = Vec::new();
         for (index, stage) in stages.into_iter().enumerate().rev() {
@@ -144,11 +145,11 @@ impl RnnRecord {
         for layer in d_initial.into_iter().rev().flatten() {
             state.push(layer);
         }
-        Ok((turn(d.map(|d| apply(&masks[0], d)).transpose()?)?, state))
+        Ok((in_other_order(d.map(|d| apply(&masks[0], d)).transpose()?)?, state))
     }
 }
 
-fn turn(reversal: Option<&RowMap<Packing>>, rows: Tensor) -> Result<Tensor> {
+fn reverse_if_needed(reversal: Option<&RowMap<Packing>>, rows: Tensor) -> Result<Tensor> {
     match reversal {
         Some(reversal) => reversal.apply(&rows, 0.0),
         None => Ok(rows),

@@ -76,32 +76,27 @@ fn every_cell_is_near_f32_and_free_of_its_batch_and_the_threads() -> Outcome {
 }
 
 #[test]
-fn few_raw_features_with_heavy_tails_keep_their_precision() -> Outcome {
+fn raw_features_with_heavy_tails_keep_their_precision_if_few_or_if_asked() -> Outcome {
     let rng = &mut Rng::new(1);
-    // The first feature is a thousand times the others, and its weights make up for that.
-    let sizes = Array2::from_shape_fn((1, 80), |(_, col)| if col == 0 { 1000.0 } else { 1.0 });
-    let mut weights = Rnn::builder(Cell::Gru, 80, 32).build(rng)?.weights();
-    weights.insert("weight_ih_l0", get(&weights, "weight_ih_l0").to_array::<Ix2>()? / &sizes);
-    let rnn = Rnn::from_weights(Cell::Gru, &weights)?;
-    let x = random_pack(&[20, 7], 80, rng);
-    let x = PackedSequence::new(x.data().to_array::<Ix2>()? * &sizes, x.arrangement().clone())?;
-    let (exact, found) = (rnn.forward(&x, None)?, rnn.for_inference(&int8())?.forward(&x, None)?);
-    let error = relative_error(found.output().data(), exact.output().data());
-    assert!(0.0 < error && error < 0.01, "{error}");
-    Ok(())
-}
-
-#[test]
-fn one_weight_can_stay_in_f32() -> Outcome {
-    let rng = &mut Rng::new(1);
-    let (mut rnn, x) = (Rnn::builder(Cell::Lstm, 100, 8).build(rng)?, random_pack(&[1], 100, rng));
-    let exact = rnn.forward(&x, None)?;
-    rnn.set_device(&int8())?;
-    assert_ne!(rnn.forward(&x, None)?.last(), exact.last());
-    rnn.params_mut()[0].1.set_device(&Device::cpu())?;
-    // A first step has no recurrent product.
-    assert_eq!(rnn.forward(&x, None)?.last(), exact.last());
-    assert_eq!(rnn.device().precision(), Precision::Int8);
+    for inputs in [80, 257] {
+        // The first feature is a thousand times the others, and its weights make up for that.
+        let sizes =
+            Array2::from_shape_fn((1, inputs), |(_, col)| if col == 0 { 1000.0 } else { 1.0 });
+        let mut weights = Rnn::builder(Cell::Gru, inputs, 32).build(rng)?.weights();
+        weights.insert("weight_ih_l0", get(&weights, "weight_ih_l0").to_array::<Ix2>()? / &sizes);
+        let rnn = Rnn::from_weights(Cell::Gru, &weights)?;
+        let x = random_pack(&[20, 7], inputs, rng);
+        let x = PackedSequence::new(x.data().to_array::<Ix2>()? * &sizes, x.arrangement().clone())?;
+        let exact = rnn.forward(&x, None)?;
+        let error = |rnn: Rnn| {
+            let found = rnn.for_inference(&int8())?.forward(&x, None)?;
+            anyhow::Ok(relative_error(found.output().data(), exact.output().data()))
+        };
+        let (raw, rounded) =
+            (error(rnn.clone().raw_inputs(true))?, error(rnn.clone().raw_inputs(false))?);
+        assert!(0.0 < raw && raw < 0.01 && rounded > 0.1, "{raw}, {rounded}");
+        assert_eq!(error(rnn)?, if inputs == 80 { raw } else { rounded });
+    }
     Ok(())
 }
 

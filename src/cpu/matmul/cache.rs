@@ -45,7 +45,7 @@ impl PanelCache {
 pub struct Weight<'a> {
     pub matrix: Mat<'a>,
     pub format: Format,
-    /// Whether the values have been let go. `matrix` is then empty, and only `cache` has the weight.
+    /// Whether the values have been freed. `matrix` is then empty, and only `cache` has the weight.
     pub has_only_panels: bool,
     /// It must never have been used with other values.
     pub cache: &'a PanelCache,

@@ -46,13 +46,13 @@ pub fn suits_pipeline(
 ) -> bool {
     let depth = first.inputs + (2 * layers - 1) * first.outputs;
     let weights = depth.saturating_mul(first.size(Size::AllGates));
-    // A stage reads its weights from further away once in a stretch, and then from L2.
-    let in_a_loop = first.outputs.saturating_mul(first.size(Size::AllGates));
+    // Only one layer's must fit in L2, since a thread stays with it for a whole stretch.
+    let recurrent_weights = first.outputs.saturating_mul(first.size(Size::AllGates));
     threads.count().min(layers) > 1
         && steps >= LEAST_STRETCHES * 2 * layers * STRETCH
         && tokens <= MOST_ROWS * steps
         && tokens.saturating_mul(weights) >= LEAST_WORK
-        && stays_cached(in_a_loop.saturating_mul(size_of::<f32>() / format.per_float()))
+        && stays_cached(recurrent_weights.saturating_mul(size_of::<f32>() / format.per_float()))
 }
 
 /// A layer without masks, and its state, which goes from the initial to the final one.

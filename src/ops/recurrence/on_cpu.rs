@@ -206,8 +206,11 @@ impl Call {
         let (layer, reverse) = (index / self.directions, index % self.directions == 1);
         let inputs =
             if layer == 0 { self.shape.inputs } else { self.directions * self.shape.outputs };
-        let shape =
-            LayerShape { inputs, is_first: self.shape.is_first && layer == 0, ..self.shape };
+        let shape = LayerShape {
+            inputs,
+            has_raw_inputs: self.shape.has_raw_inputs && layer == 0,
+            ..self.shape
+        };
         Ok(Direction {
             shape,
             steps: Steps { offsets: &self.order.step_offsets, reverse },

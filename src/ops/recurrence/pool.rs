@@ -24,7 +24,7 @@ pub struct StatePool {
     /// The last call's, from the longest to the shortest. None is empty.
     chunks: Vec<Chunk>,
     groups: Vec<Mutex<Group>>,
-    /// What every group has room for.
+    /// The largest batch that the groups have room for.
     room: Sizes,
 }
 
@@ -88,7 +88,8 @@ impl StatePool {
         })
     }
 
-    /// Any group may get a whole batch, so each has room for the largest.
+    /// Chunks are dealt from the longest down, so the second group gets at most half of a batch, the third
+    /// a third, and so on.
     fn make_room<'a>(
         &mut self,
         threads: Threads,
@@ -102,8 +103,9 @@ impl StatePool {
             // If this fails halfway, the next call starts again.
             self.room = Sizes::default();
             self.groups.resize_with(count.max(self.groups.len()), Mutex::default);
-            for group in &self.groups {
-                lock(group).reserve(threads, layers.clone(), room)?;
+            for (group, nth) in self.groups.iter().zip(1..) {
+                let share = Sizes { streams: room.streams / nth, tokens: room.tokens / nth };
+                lock(group).reserve(threads, layers.clone(), share)?;
             }
             self.room = room;
         }

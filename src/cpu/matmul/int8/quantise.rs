@@ -7,7 +7,7 @@
 //! | --- | --- |
 //! | A level is within ±127 | It fits in a byte |
 //! | Two weights in half a quad sum to within ±128 | Their products with bytes of up to 255 fit in 16 bits |
-//! | The 16 levels of a short sum are a vector no longer than 181 | Two such vectors have a dot product of at most 181², which fits in 16 bits |
+//! | The 16 levels of a short sum have a Euclidean length of at most 181 | Two such vectors have a dot product of at most 181², which fits in 16 bits |
 
 use bytemuck::{cast, cast_slice, cast_slice_mut};
 use fearless_simd::{f32x4, f32x16, prelude::*};

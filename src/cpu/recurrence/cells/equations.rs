@@ -38,7 +38,8 @@ impl<E: UnitEquations> BlockEquations for E {
     fn forward<S: Simd>(simd: S, block: &ForwardBlock) {
         let (count, units) = (block.result.rows(), block.result.cols());
         // With the rows in the inner loop, the checks of a span are made once for all of them. But the
-        // CPU then prefetches the rows that follow, so those just before another thread's go one by one.
+        // CPU then prefetches past the last row, and takes cache lines from the thread that works there.
+        // So the last rows go one at a time if there is such a thread.
         let together =
             if block.has_neighbours { count.saturating_sub(ROWS_TOGETHER) } else { count };
         let one_by_one = (together..count).map(|row| row..row + 1);

@@ -47,7 +47,7 @@ impl Case {
     pub fn new(kind: Kind, units: usize, lengths: &[usize], rng: &mut Rng) -> Self {
         let width = if kind == Kind::ProjectedLstm { 1 + rng.below(units) } else { units };
         let shape = LayerShape {
-            is_first: true,
+            has_raw_inputs: false,
             cell: declaration(kind),
             inputs: 1 + rng.below(20),
             units,
