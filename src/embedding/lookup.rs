@@ -5,7 +5,7 @@ use crate::error::{check_shape, check_size};
 use crate::indices::{Indices, NO_ROW};
 use crate::mask::Mask;
 use crate::ops::{self, Gradient};
-use crate::packed::{Groups, Id, Ids, check_ids};
+use crate::packed::{Groups, Id, Ids, check_ids, check_ids_into};
 use crate::param::Handle;
 use crate::primitives::Binary;
 use crate::{Gradients, Recorded, Result, Rng, RowGradient, Tensor};
@@ -36,16 +36,7 @@ impl EmbeddingConfig {
 
     /// As [`Self::rows_of`], into a list that is used again.
     pub(crate) fn rows_into(&self, ids: &[impl Id], rows: &mut Vec<usize>) -> Result<()> {
-        rows.clear();
-        for id in ids.each_id() {
-            match usize::try_from(id) {
-                _ if Some(id) == self.ignore_label => rows.push(NO_ROW),
-                Ok(row) if row < self.rows => rows.push(row),
-                // That call fails, with the usual words.
-                _ => return self.rows_of(ids).map(drop),
-            }
-        }
-        Ok(())
+        check_ids_into("embedding: id", ids, self.rows, |id| Some(id) == self.ignore_label, rows)
     }
 
     pub(crate) fn pick<I: Ids + ?Sized>(

@@ -112,9 +112,7 @@ impl<'a> LinearRef<'a> {
 
     /// See [`Linear::forward`].
     pub fn forward<X: Floats>(self, x: &X) -> Result<Like<X, Tensor>> {
-        let input = x.tensor();
-        self.output_shape(input.shape(), x.form())?;
-        Ok(x.form().wrap(self.affine().forward(&input)?))
+        self.apply(&x.tensor(), x.form())
     }
 
     /// See [`Linear::forward_train`].
@@ -124,9 +122,12 @@ impl<'a> LinearRef<'a> {
     ) -> Result<Recorded<Like<X, Tensor>, LinearRecord>> {
         self.check_can_train()?;
         let input = x.tensor();
-        self.output_shape(input.shape(), x.form())?;
-        let y = self.affine().forward(&input)?;
-        Ok(Recorded { output: x.form().wrap(y), record: self.record(input) })
+        Ok(Recorded { output: self.apply(&input, x.form())?, record: self.record(input) })
+    }
+
+    fn apply<F: Form>(self, input: &Tensor, form: &F) -> Result<F::Of<Tensor>> {
+        self.output_shape(input.shape(), form)?;
+        Ok(form.wrap(self.affine().forward(input)?))
     }
 
     /// The weight's shape, if the bias fits it.

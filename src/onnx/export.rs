@@ -8,6 +8,7 @@ use super::builder::{Builder, Length, int, ints, string, strings};
 use super::operator::{OPERATORS, Operator};
 use super::proto::Attribute;
 use super::proto::element::{BOOL, F32, I32};
+use crate::cell::{BIAS_HH, BIAS_IH, WEIGHT_HH, WEIGHT_IH};
 use crate::error::ensure;
 use crate::{Error, Module, Result, Rnn, Weights, files};
 
@@ -98,15 +99,10 @@ impl Export<'_> {
         let sums = self.operator.gates.len() * units;
         let mut inputs = vec![
             if layer == 0 { "input".into() } else { format!("output_l{}", layer - 1) },
-            self.add_stacked(
-                "W",
-                &["weight_ih"],
-                layer,
-                &[directions, sums, config.inputs(layer)],
-            )?,
-            self.add_stacked("R", &["weight_hh"], layer, &[directions, sums, units])?,
+            self.add_stacked("W", &[WEIGHT_IH], layer, &[directions, sums, config.inputs(layer)])?,
+            self.add_stacked("R", &[WEIGHT_HH], layer, &[directions, sums, units])?,
             if config.bias {
-                self.add_stacked("B", &["bias_ih", "bias_hh"], layer, &[directions, 2 * sums])?
+                self.add_stacked("B", &[BIAS_IH, BIAS_HH], layer, &[directions, 2 * sums])?
             } else {
                 String::new()
             },
@@ -171,14 +167,14 @@ impl Export<'_> {
     fn add_stacked(
         &mut self,
         letter: &str,
-        parameters: &[&str],
+        parameters: &[usize],
         layer: usize,
         shape: &[usize],
     ) -> Result<String> {
-        let mut values = Vec::new();
-        for suffix in &["", "_reverse"][..shape[0]] {
-            for parameter in parameters {
-                let own = self.weights.get(&format!("{parameter}_l{layer}{suffix}"));
+        let (config, mut values) = (self.rnn.config(), Vec::new());
+        for direction in layer * config.directions()..(layer + 1) * config.directions() {
+            for &parameter in parameters {
+                let own = self.weights.get(&config.parameter_name(direction, parameter));
                 values
                     .extend(self.operator.in_onnx_order(own.expect("the layer has it").values()?));
             }

@@ -106,18 +106,30 @@ pub fn check_ids<I: Ids + ?Sized>(
 ) -> Result<Vec<usize>> {
     let shape = ids.id_shape();
     crate::error::check_size(argument, &shape)?;
+    let mut rows = crate::error::room_for(&shape)?;
+    check_ids_into(argument, ids, count, ignored, &mut rows).map(|()| rows)
+}
+
+/// As [`check_ids`], into a list that is used again.
+pub fn check_ids_into<I: Ids + ?Sized>(
+    argument: &str,
+    ids: &I,
+    count: usize,
+    ignored: impl Fn(i128) -> bool,
+    rows: &mut Vec<usize>,
+) -> Result<()> {
     let row = |id: i128| {
         if ignored(id) { NO_ROW } else { usize::try_from(id).unwrap_or(count).min(count) }
     };
-    let mut rows = crate::error::room_for(&shape)?;
+    rows.clear();
     rows.extend(ids.each_id().map(row));
     let is_wrong = |&(_, id): &(usize, i128)| !ignored(id) && !(0..count as i128).contains(&id);
     match rows.contains(&count).then(|| ids.each_id().enumerate().find(is_wrong)).flatten() {
         Some((at, id)) => {
-            let found = format!("{id} at {}", place(at, &shape, ids.form().sequences()));
+            let found = format!("{id} at {}", place(at, &ids.id_shape(), ids.form().sequences()));
             Err(Error::invalid(argument, format!("a number in 0..{count}"), found))
         }
-        None => Ok(rows),
+        None => Ok(()),
     }
 }
 

@@ -44,4 +44,4 @@ pub use crate::primitives::Reduction;
 pub(crate) use arrangement::{
     Sealed, Sequences, check_paired_rows, check_same_rows, warn_of_plain_rows,
 };
-pub(crate) use batch::{check_ids, plain_batch};
+pub(crate) use batch::{check_ids, check_ids_into, plain_batch};

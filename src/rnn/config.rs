@@ -335,7 +335,7 @@ impl RnnConfig {
     }
 
     /// PyTorch's name for a parameter. `direction` counts through the directions of all layers.
-    pub(super) fn parameter_name(&self, direction: usize, parameter: usize) -> String {
+    pub(crate) fn parameter_name(&self, direction: usize, parameter: usize) -> String {
         let name = self.declaration().parameters[parameter].name;
         let suffix = if direction % self.directions() == 1 { "_reverse" } else { "" };
         format!("{name}_l{}{suffix}", direction / self.directions())

@@ -1,7 +1,7 @@
 //! The states of many streams, of which a few advance at a time.
 
 use std::cmp::Reverse;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use super::group::{Chunk, Group, Sizes};
 use super::stream::StreamLayer;
@@ -121,18 +121,18 @@ impl StatePool {
         mut output: MatMut,
     ) -> Result<()> {
         let groups = &self.groups[..count_of_groups(threads, self.chunks.len())];
-        let failure = Mutex::new(Ok(()));
+        let failure = OnceLock::new();
         threads.for_each(groups.len(), &|index| {
             let mut group = lock(&groups[index]);
             group.arrange(self.chunks.iter().skip(index).step_by(groups.len()));
             let own_threads = threads.at_most(part(threads.count(), 1, groups.len(), index).len());
             let done =
                 group.run(own_threads, layers.clone(), input, &|place| lock(&self.states[place]));
-            if done.is_err() {
-                *lock(&failure) = done;
+            if let Err(error) = done {
+                failure.get_or_init(|| error);
             }
         });
-        std::mem::replace(&mut *lock(&failure), Ok(()))?;
+        failure.into_inner().map_or(Ok(()), Err)?;
         threads.for_each(groups.len(), &|index| {
             lock(&groups[index]).store_states(&|place| lock(&self.states[place]));
         });
