@@ -31,6 +31,7 @@ USUAL_SUITES: dict[str, Callable[[Bench], object]] = {
     "streams": serving.streams,
     "threads": costs.threads,
     "regularisers": costs.regularisers,
+    "norms-and-resets": costs.norms_and_resets,
     "vanishing": costs.vanishing,
     "memory": costs.memory,
     "ragged": ragged.ragged,

@@ -1,7 +1,9 @@
 """What options, threads and long sequences cost packrnn, and the memory that a pass takes."""
 
+import itertools
 import multiprocessing
 import os
+import statistics
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -19,6 +21,18 @@ def regularisers(bench: Bench) -> None:
         for option in ("locked_dropout", "weight_dropout", "state_dropout", "zoneout"):
             extra = bench.over_rounds(partial(bench.ours, job | {"option": option})) - 1
             print(f"{name:12} {option:15} {extra:+.1%}", flush=True)
+
+
+def norms_and_resets(bench: Bench) -> None:
+    """Times over that of the plain cell."""
+    for option, mode in itertools.product(("layer_norm", "resets"), ("inference", "training")):
+        costs = {}
+        for name in SHAPES:
+            job = job_for(name, mode == "training") | {"kind": "option", "option": option}
+            costs[name] = bench.over_rounds(partial(bench.ours, job))
+        each = ", ".join(f"{name} {cost:.2f}" for name, cost in costs.items())
+        mean = statistics.geometric_mean(costs.values())
+        print(f"{option}, {mode}: geometric mean {mean:.2f}; {each}", flush=True)
 
 
 def threads(bench: Bench) -> None:

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use ndarray::Array1;
+
 use crate::device::{self, OpenRegion};
 use crate::packed::{Floats, Packing};
-use crate::rnn::{Draws, RnnConfig, RnnOutput, RnnRecord};
+use crate::rnn::{Draws, RnnConfig, RnnOutput, RnnRecord, flags_of};
 use crate::{Gradients, PackedSequence, Param, Recorded, Result, Rng, Rnn, State, Tensor, ops};
 
 pub use crate::storage::Lent;
@@ -34,15 +36,18 @@ pub fn check(config: &RnnConfig) -> Result<()> {
     config.check()
 }
 
-/// As [`Rnn::forward_train`], but the record is empty unless `save`.
+/// As [`Rnn::forward_train`], with any resets. The record is empty unless `save`.
 pub fn forward(
     rnn: &Rnn,
     input: &PackedSequence<Tensor>,
+    resets: Option<&PackedSequence<Array1<bool>>>,
     initial: Option<&State>,
     dropout: Option<&mut Rng>,
     save: bool,
 ) -> Result<Recorded<RnnOutput<Packing>, RnnRecord>> {
-    rnn.run(input.tensor(), input.arrangement(), initial, Draws::whole(dropout), save)
+    let (packing, draws) = (input.arrangement(), Draws::whole(dropout));
+    let resets = resets.map_or(Ok(Vec::new()), |resets| flags_of(resets, packing))?;
+    rnn.run_with_resets(input.tensor(), packing, &resets, initial, draws, save)
 }
 
 /// As [`RnnRecord::backward`], but the input's gradient may be left out unless `wants_input`.

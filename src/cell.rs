@@ -26,6 +26,12 @@ pub enum Cell {
     RnnTanh,
     /// Elman's network with ReLU, as `nn.RNN(nonlinearity="relu")`.
     RnnRelu,
+    /// The LSTM with layer normalisation (Ba et al. 2016), in the form that Haste has. Its gates' sums are
+    /// `norm(weight_ih x) * gain_ih + bias_ih + norm(weight_hh h) * gain_hh + bias_hh`, where a norm spans
+    /// all four gates. Its output is `o * tanh(norm(c) * gain_cell + bias_cell)`.
+    LayerNormLstm,
+    /// PyTorch's GRU, with both of its products normalised as in [`Self::LayerNormLstm`].
+    LayerNormGru,
 }
 
 impl Cell {
@@ -36,6 +42,8 @@ impl Cell {
             Self::GruResetFirst => const { GRU_RESET_FIRST.checked() },
             Self::RnnTanh => const { RNN_TANH.checked() },
             Self::RnnRelu => const { RNN_RELU.checked() },
+            Self::LayerNormLstm => const { LAYER_NORM_LSTM.checked() },
+            Self::LayerNormGru => const { LAYER_NORM_GRU.checked() },
         }
     }
 }
@@ -59,6 +67,7 @@ pub struct Declaration {
     /// prefetching.
     pub reads_hidden: bool,
     /// The parameters. The first four must be [`WEIGHT_IH`], [`WEIGHT_HH`], [`BIAS_IH`] and [`BIAS_HH`].
+    /// The time loop adds those two biases to its products, unless they are [`Kind::Absent`].
     pub parameters: &'static [Parameter],
     /// How many slots a token has in training.
     pub slots: usize,
@@ -107,8 +116,8 @@ pub enum Equations {
     Relu,
     /// The product's sums are the result.
     Identity,
-    #[cfg(test)]
-    NormalizedTanh,
+    LayerNormLstm,
+    LayerNormGru,
 }
 
 /// Which sums the equations read for one unit.
@@ -135,11 +144,12 @@ pub enum Kind {
     Bias,
     /// A vector that the equations read, and that starts at `initial`. The backward equations leave
     /// each token's term of its gradient in the slots from `gradient_slot`.
-    #[cfg_attr(not(test), allow(dead_code, reason = "only the tests have such a cell"))]
     Vector {
         initial: f32,
         gradient_slot: usize,
     },
+    /// The cell has no parameter of this number.
+    Absent,
 }
 
 /// The length of an axis, in terms of a layer's sizes.
@@ -162,7 +172,7 @@ pub const BIAS_HH: usize = 3;
 pub const WEIGHT_HR: usize = 4;
 
 /// The most parameters and phases of a cell. With such limits a step needs no allocation.
-pub const MAX_PARAMETERS: usize = 8;
+pub const MAX_PARAMETERS: usize = 10;
 pub const MAX_PHASES: usize = 4;
 
 const COMMON: [Parameter; 4] = [
@@ -171,11 +181,6 @@ const COMMON: [Parameter; 4] = [
     Parameter { name: "bias_ih", shape: &[Size::AllGates], kind: Kind::Bias },
     Parameter { name: "bias_hh", shape: &[Size::AllGates], kind: Kind::Bias },
 ];
-
-/// The common parameters and one more.
-const fn common_and(extra: Parameter) -> [Parameter; 5] {
-    [COMMON[0], COMMON[1], COMMON[2], COMMON[3], extra]
-}
 
 /// A phase that multiplies the state by the first gates of `weight_hh`.
 const fn from_state(gradient_slots: &'static [usize], equations: Equations) -> Phase {
@@ -206,11 +211,13 @@ const PROJECTED_LSTM: Declaration = Declaration {
     gates: 4,
     has_cell_state: true,
     reads_hidden: false,
-    parameters: &common_and(Parameter {
-        name: "weight_hr",
-        shape: &[Size::Outputs, Size::Units],
-        kind: Kind::Weight,
-    }),
+    parameters: &[
+        COMMON[WEIGHT_IH],
+        COMMON[WEIGHT_HH],
+        COMMON[BIAS_IH],
+        COMMON[BIAS_HH],
+        Parameter { name: "weight_hr", shape: &[Size::Outputs, Size::Units], kind: Kind::Weight },
+    ],
     slots: 7,
     phases: &[
         from_state(&[0, 1, 2, 3], Equations::Lstm),
@@ -268,17 +275,60 @@ const RNN_TANH: Declaration = Declaration {
 const RNN_RELU: Declaration =
     Declaration { phases: &[from_state(&[0], Equations::Relu)], ..RNN_TANH };
 
-/// An Elman cell with a norm over the row and a gain. It tests what no public cell uses.
-#[cfg(test)]
-pub const NORMALIZED_TANH: Declaration = Declaration {
-    parameters: &common_and(Parameter {
-        name: "gain",
-        shape: &[Size::Units],
-        kind: Kind::Vector { initial: 1.0, gradient_slot: 1 },
-    }),
-    slots: 2,
-    phases: &[Phase { reach: Reach::Row, ..from_state(&[0], Equations::NormalizedTanh) }],
-    ..RNN_TANH
+/// A gain, which starts at one.
+const fn gain(name: &'static str, shape: &'static [Size], gradient_slot: usize) -> Parameter {
+    Parameter { name, shape, kind: Kind::Vector { initial: 1.0, gradient_slot } }
+}
+
+/// A bias that the equations add after a norm. It starts at zero.
+const fn shift(name: &'static str, shape: &'static [Size], gradient_slot: usize) -> Parameter {
+    Parameter { name, shape, kind: Kind::Vector { initial: 0.0, gradient_slot } }
+}
+
+const ABSENT: Parameter = Parameter { name: "", shape: &[], kind: Kind::Absent };
+
+/// Both biases are added to the same sums, and so have the same gradient.
+const LAYER_NORM_LSTM: Declaration = Declaration {
+    parameters: &[
+        COMMON[WEIGHT_IH],
+        COMMON[WEIGHT_HH],
+        ABSENT,
+        ABSENT,
+        shift("bias_ih", &[Size::AllGates], 16),
+        shift("bias_hh", &[Size::AllGates], 16),
+        gain("gain_ih", &[Size::AllGates], 8),
+        gain("gain_hh", &[Size::AllGates], 12),
+        gain("gain_cell", &[Size::Units], 20),
+        shift("bias_cell", &[Size::Units], 21),
+    ],
+    slots: 22,
+    phases: &[Phase {
+        bias: None,
+        reach: Reach::Row,
+        ..from_state(&[4, 5, 6, 7], Equations::LayerNormLstm)
+    }],
+    projected: None,
+    ..LSTM
+};
+
+const LAYER_NORM_GRU: Declaration = Declaration {
+    parameters: &[
+        COMMON[WEIGHT_IH],
+        COMMON[WEIGHT_HH],
+        ABSENT,
+        ABSENT,
+        shift("bias_ih", &[Size::AllGates], 12),
+        shift("bias_hh", &[Size::AllGates], 15),
+        gain("gain_ih", &[Size::AllGates], 6),
+        gain("gain_hh", &[Size::AllGates], 9),
+    ],
+    slots: 18,
+    phases: &[Phase {
+        bias: None,
+        reach: Reach::Row,
+        ..from_state(&[3, 4, 5], Equations::LayerNormGru)
+    }],
+    ..GRU
 };
 
 impl Declaration {
@@ -320,6 +370,11 @@ impl Declaration {
             bits &= !(1 << slot);
         }
         bits
+    }
+
+    /// The number of the parameter with this name.
+    pub fn parameter_named(&self, name: &str) -> Option<usize> {
+        self.parameters.iter().position(|own| own.name == name && own.kind != Kind::Absent)
     }
 
     /// How many slots a token has in inference: those of the gates and of the phases' operands.

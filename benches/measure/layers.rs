@@ -1,12 +1,16 @@
 //! One recurrent network on one batch.
 
 use anyhow::{Context, Result, bail};
+use packrnn::ndarray::Array1;
 use packrnn::packed::{Arrangement, Packing};
-use packrnn::{Cell, Device, Gradients, Module, PackedSequence, Rng, Rnn, Tensor};
+use packrnn::{Cell, Device, Gradients, Module, PackedSequence, Rng, Rnn, Tensor, binding};
 use serde::Deserialize;
 
 use crate::clock::{median, once, time};
 use crate::random;
+
+/// With the option `resets`, one token in so many has one.
+const TOKENS_PER_RESET: usize = 20;
 
 #[derive(Clone, Deserialize)]
 pub struct Layer {
@@ -22,11 +26,16 @@ pub struct Layer {
 
 impl Layer {
     fn build(&self, device: &Device) -> Result<(Rnn, PackedSequence<Tensor>)> {
-        let config = Rnn::builder(self.cell, self.inputs, self.hidden)
+        let cell = match (self.option.as_deref(), self.cell) {
+            (Some("layer_norm"), Cell::Lstm) => Cell::LayerNormLstm,
+            (Some("layer_norm"), _) => Cell::LayerNormGru,
+            (_, cell) => cell,
+        };
+        let config = Rnn::builder(cell, self.inputs, self.hidden)
             .num_layers(self.layers)
             .bidirectional(self.bidirectional);
         let config = match self.option.as_deref() {
-            None => config,
+            None | Some("layer_norm" | "resets") => config,
             Some("locked_dropout") => config
                 .locked_input_dropout(0.3)
                 .locked_hidden_dropout(0.3)
@@ -50,14 +59,18 @@ impl Layer {
         let rows = if self.train { x.tokens() } else { 0 };
         let d_output = random(&[rows, rnn.config().output_size()], &mut rng).to_device(device)?;
         let on_cpu = device.to_string() == "cpu";
+        let flags = Array1::from_shape_simple_fn(x.tokens(), || rng.below(TOKENS_PER_RESET) == 0);
+        let resets =
+            Some(x.in_packed_order(flags)?).filter(|_| self.option.as_deref() == Some("resets"));
         Ok(move || {
             if !self.train {
-                return rnn.forward(&x, None).and_then(|_| device.synchronize());
+                binding::forward(&rnn, &x, resets.as_ref(), None, None, false)?;
+                return device.synchronize();
             }
             for (_, param) in rnn.params_mut().into_iter().filter(|_| on_cpu) {
                 param.values_mut()?;
             }
-            let pass = rnn.forward_train(&x, None, Some(&mut rng))?;
+            let pass = binding::forward(&rnn, &x, resets.as_ref(), None, Some(&mut rng), true)?;
             pass.record.backward(Some(&d_output), None, &mut Gradients::new())?;
             device.synchronize()
         })

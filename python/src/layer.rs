@@ -190,7 +190,7 @@ impl Network {
             let pack = PackedSequence::new(input.reshape(&[tokens, width])?, packing)?;
             let initial = unstacked(&rnn, state.into_iter().map(|part| part.0))?;
             let (mut rng, save) = (call.seed.map(Rng::new), trained.is_some());
-            let pass = binding::forward(&rnn, &pack, initial.as_ref(), rng.as_mut(), save)?;
+            let pass = binding::forward(&rnn, &pack, None, initial.as_ref(), rng.as_mut(), save)?;
 
             let mut results = stacked(&rnn, pass.output.state())?;
             let shape = [leading, &[rnn.config().output_size()]].concat();

@@ -3,8 +3,8 @@
 use super::{Operand, Tape, Var};
 use crate::error::check_probability;
 use crate::indices::Indices;
-use crate::packed::{Arrangement, Form, Like, Packing, Padding, Plain, Ragged, RowMap};
-use crate::rnn::{Draws, RnnOutput};
+use crate::packed::{Arrangement, Flags, Form, Like, Packing, Padding, Plain, Ragged, RowMap};
+use crate::rnn::{Draws, RnnOutput, flags_of};
 use crate::shape::check_features;
 use crate::{Dropout, LayerNorm, LinearRef, Recorded, Result, Rnn, State};
 
@@ -77,13 +77,27 @@ impl Tape {
         x: &impl Operand<Form = Packing>,
         initial: Option<&State<Var>>,
     ) -> Result<RnnOutput<Packing, Var>> {
-        self.with_rng(|rng| self.record_rnn(rnn, x, initial, Draws::whole(rng)))
+        self.with_rng(|rng| self.record_rnn(rnn, x, &[], initial, Draws::whole(rng)))
+    }
+
+    /// A recurrent network whose state restarts at the flagged tokens. See [`Rnn::forward_with_resets`].
+    /// Locked and state dropout draw new masks after each reset.
+    pub fn rnn_with_resets(
+        &self,
+        rnn: &Rnn,
+        x: &impl Operand<Form = Packing>,
+        resets: &impl Flags<Form = Packing>,
+        initial: Option<&State<Var>>,
+    ) -> Result<RnnOutput<Packing, Var>> {
+        let resets = flags_of(resets, x.form())?;
+        self.with_rng(|rng| self.record_rnn(rnn, x, &resets, initial, Draws::whole(rng)))
     }
 
     fn record_rnn(
         &self,
         rnn: &Rnn,
         x: &impl Operand<Form = Packing>,
+        resets: &[bool],
         initial: Option<&State<Var>>,
         draws: Draws,
     ) -> Result<RnnOutput<Packing, Var>> {
@@ -97,7 +111,7 @@ impl Tape {
         let wants_input = input.wants_gradient();
         let source = input.source;
         let Recorded { output, record } =
-            rnn.run(input.tensor, packing, initial.as_ref(), draws, save)?;
+            rnn.run_with_resets(input.tensor, packing, resets, initial.as_ref(), draws, save)?;
         // The entry's results are the state's parts, the output, and then any cell states.
         let steps = [Some(output.output()), output.cells()].into_iter().flatten().map(Ragged::data);
         let results = output.state().parts().chain(steps).cloned().collect();
@@ -170,10 +184,10 @@ impl Tape {
             Some(masks) => {
                 let sequences =
                     sequences_in(state, batch).unwrap_or_else(|| masks.sequences_of(batch));
-                let run = |draws: Draws| self.record_rnn(rnn, &x, state, draws);
+                let run = |draws: Draws| self.record_rnn(rnn, &x, &[], state, draws);
                 (masks.step(rnn.id(), &sequences, run)?, Some(sequences))
             }
-            None => (self.record_rnn(rnn, &x, state, Draws::whole(None))?, None),
+            None => (self.record_rnn(rnn, &x, &[], state, Draws::whole(None))?, None),
         };
         Ok(RnnOutput::new(
             stepped.output().data().clone(),

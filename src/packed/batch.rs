@@ -97,6 +97,24 @@ pub trait Ids: Batch {
     fn each_id(&self) -> impl Iterator<Item = i128>;
 }
 
+/// An ndarray of `bool`, or a ragged batch of one.
+pub trait Flags: Batch {
+    #[doc(hidden)]
+    fn flags(&self) -> ArrayViewD<'_, bool>;
+}
+
+impl<S: ndarray::Data<Elem = bool>, D: Dimension> Flags for ArrayBase<S, D> {
+    fn flags(&self) -> ArrayViewD<'_, bool> {
+        self.view().into_dyn()
+    }
+}
+
+impl<T: Flags, L: Arrangement> Flags for Ragged<T, L> {
+    fn flags(&self) -> ArrayViewD<'_, bool> {
+        self.data().flags()
+    }
+}
+
 /// The ids as numbers below `count`, with [`NO_ROW`] for those that are `ignored`.
 pub fn check_ids<I: Ids + ?Sized>(
     argument: &str,

@@ -29,7 +29,7 @@ mod sequence_ops;
 mod untracked;
 
 pub use arrangement::{Arrangement, Form, Plain};
-pub use batch::{Batch, Either, Floats, Id, Ids, Join, Like};
+pub use batch::{Batch, Either, Flags, Floats, Id, Ids, Join, Like};
 pub use groups::Groups;
 pub use offsets::{CattedSequence, Offsets};
 pub use packing::{PackedSequence, Packing};

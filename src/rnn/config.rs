@@ -1,7 +1,7 @@
 //! The sizes and options of a recurrent network.
 
 use super::{Cell, State};
-use crate::cell::Declaration;
+use crate::cell::{BIAS_IH, Declaration, Kind};
 use crate::device::{Location, RecurrentNeeds};
 use crate::error::{check_positive, check_probability, check_shape, check_size, ensure};
 use crate::layer_shape::{LayerShape, StateParts};
@@ -93,7 +93,7 @@ impl RnnConfig {
         Self { reverse, ..self }
     }
 
-    /// Whether the gates have biases.
+    /// Whether the gates have biases. Those of a layer-norm cell must.
     #[must_use]
     pub fn bias(self, bias: bool) -> Self {
         Self { bias, ..self }
@@ -288,7 +288,10 @@ impl RnnConfig {
         }
         let only_for_lstm =
             |option, is_fine| ensure(is_fine, option, "an LSTM", format_args!("{cell:?}"));
-        only_for_lstm("proj_size", self.proj_size.is_none() || declared.projected.is_some())?;
+        let can_project = self.proj_size.is_none() || declared.projected.is_some();
+        ensure(can_project, "proj_size", "an LSTM without layer norm", format_args!("{cell:?}"))?;
+        let has_optional_biases = declared.parameters[BIAS_IH].kind == Kind::Bias;
+        ensure(self.bias || has_optional_biases, "bias", format_args!("true for {cell:?}"), false)?;
         only_for_lstm("cell_zoneout", self.zoneout.cell == 0.0 || declared.has_cell_state)?;
         only_for_lstm("keep_cells", !self.keep_cells || declared.has_cell_state)?;
         if let Some(bias) = self.forget_bias {

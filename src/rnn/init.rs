@@ -2,20 +2,21 @@
 
 use super::config::MAX_LAYERS;
 use super::{Cell, Rnn, RnnConfig};
-use crate::cell::{BIAS_HH, BIAS_IH, Kind, WEIGHT_HH};
+use crate::cell::{Kind, WEIGHT_HH};
 use crate::device::HOST;
 use crate::layer_shape::{LayerShape, PerParameter};
 use crate::{Module, Param, Result, Rng, Tensor, Weights, ops};
 
 impl RnnConfig {
-    /// A network whose weights are drawn evenly from ±1/√H.
+    /// A network whose weights and biases are drawn evenly from ±1/√H. A layer-norm cell's gains start
+    /// at one, and its biases at zero.
     ///
     /// # Errors
     /// If a size is zero or too large, a probability is out of range, or an option does not suit the cell.
     pub fn build(self, rng: &mut Rng) -> Result<Rnn> {
         let mut rnn = self.build_with(|shape, kind, units| match kind {
-            Kind::Weight | Kind::Bias => Param::uniform(shape, (units as f32).sqrt().recip(), rng),
             Kind::Vector { initial, .. } => Ok(Param::new(ops::filled(HOST, shape, initial)?)),
+            _ => Param::uniform(shape, (units as f32).sqrt().recip(), rng),
         })?;
         let Rnn { config, directions } = &mut rnn;
         for (index, direction) in directions.iter_mut().enumerate() {
@@ -24,8 +25,10 @@ impl RnnConfig {
                 direction[WEIGHT_HH].set_value(orthogonal_gates(layer, rng)?)?;
             }
             if let Some((sum, gate)) = config.forget_bias.zip(layer.cell.forget_gate) {
-                fill_gate(&mut direction[BIAS_IH], gate, layer.units, sum)?;
-                fill_gate(&mut direction[BIAS_HH], gate, layer.units, 0.0)?;
+                for (name, value) in [("bias_ih", sum), ("bias_hh", 0.0)] {
+                    let bias = layer.cell.parameter_named(name).expect("a gated cell has both");
+                    fill_gate(&mut direction[bias], gate, layer.units, value)?;
+                }
             }
         }
         Ok(rnn)
@@ -53,7 +56,7 @@ impl RnnConfig {
             let layer = self.layer(index / self.directions());
             let mut direction = PerParameter::default();
             for (number, declared) in layer.cell.parameters.iter().enumerate() {
-                if self.bias || declared.kind != Kind::Bias {
+                if declared.kind != Kind::Absent && (self.bias || declared.kind != Kind::Bias) {
                     let shape: Vec<_> =
                         declared.shape.iter().map(|&size| layer.size(size)).collect();
                     direction.set(number, make(&shape, declared.kind, layer.units)?);
@@ -97,13 +100,12 @@ impl RnnConfig {
 fn is_own_name(cell: Cell, name: &str) -> bool {
     let name = name.strip_suffix("_reverse").unwrap_or(name);
     let Some((bare, layer)) = name.rsplit_once("_l") else { return false };
-    layer.parse::<usize>().is_ok()
-        && cell.declaration().parameters.iter().any(|own| own.name == bare)
+    layer.parse::<usize>().is_ok() && cell.declaration().parameter_named(bare).is_some()
 }
 
 /// Gives the parameters of PyTorch's single cells the names of a first layer.
 fn with_layer_numbers(cell: Cell, weights: &Weights) -> Weights {
-    let is_bare = |name: &str| cell.declaration().parameters.iter().any(|own| own.name == name);
+    let is_bare = |name: &str| cell.declaration().parameter_named(name).is_some();
     let is_cell = weights.get("weight_ih_l0").is_none();
     let rename = |name: &str| {
         if is_cell && is_bare(name) { format!("{name}_l0") } else { name.into() }

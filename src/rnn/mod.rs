@@ -4,10 +4,12 @@
 //! output (H, or the projection's), D directions, L layers and G gates.
 
 mod config;
+mod episodes;
 mod init;
 mod masks;
 mod network;
 mod record;
+mod resets;
 mod stacked;
 mod stage;
 mod state;
@@ -22,4 +24,5 @@ pub use state::{RnnOutput, State};
 
 pub use crate::cell::Cell;
 
+pub(crate) use episodes::flags_of;
 pub(crate) use masks::{Draws, Loop};

@@ -18,7 +18,8 @@ use crate::{
 ///
 /// Its parameters are PyTorch's: `weight_ih_l0`, `[G·H, I]`; `weight_hh_l0`, `[G·H, P]`; `bias_ih_l0`
 /// and `bias_hh_l0`, `[G·H]`; `weight_hr_l0`, `[P, H]`; and so on for each layer, with `_reverse` for
-/// the second direction.
+/// the second direction. The layer-norm cells add `gain_ih_l0` and `gain_hh_l0`, `[G·H]`, and their LSTM
+/// `gain_cell_l0` and `bias_cell_l0`, `[H]`.
 ///
 /// ```
 /// use packrnn::{Cell, Layout, Rng, Rnn, ndarray::Array3, pack_padded};
@@ -160,6 +161,18 @@ impl Rnn {
         self.directions[0][WEIGHT_IH].id()
     }
 
+    pub(super) fn check_inputs(
+        &self,
+        input: &Tensor,
+        packing: &Packing,
+        initial: Option<&State>,
+    ) -> Result<()> {
+        check_shape("rnn: input", input.shape(), &[packing.row_count(), self.config.input_size])?;
+        initial.map_or(Ok(()), |initial| {
+            self.config.check_state("rnn: initial state", initial, packing.lengths().len())
+        })
+    }
+
     /// The record is empty unless `save`.
     pub(crate) fn run(
         &self,
@@ -169,11 +182,8 @@ impl Rnn {
         mut draws: Draws,
         save: bool,
     ) -> Result<Recorded<RnnOutput<Packing>, RnnRecord>> {
-        let (config, batch) = (&self.config, packing.lengths().len());
-        check_shape("rnn: input", input.shape(), &[packing.row_count(), config.input_size])?;
-        if let Some(initial) = initial {
-            config.check_state("rnn: initial state", initial, batch)?;
-        }
+        let config = &self.config;
+        self.check_inputs(&input, packing, initial)?;
         if save {
             for (_, param) in self.directions.iter().flat_map(PerParameter::iter) {
                 param.device().check_can_train()?;

@@ -1,6 +1,7 @@
 //! The backward pass through a stack of layers.
 
 use super::config::LockedDropout;
+use super::episodes::Episodes;
 use super::masks::Draws;
 use super::stage::StageRecord;
 use super::{RnnConfig, State};
@@ -19,6 +20,8 @@ pub struct RnnRecord {
     /// The masks on each stage's input, and then on the output.
     masks: Vec<Vec<Dropout>>,
     d_cells: Option<Tensor>,
+    /// With resets, the rest of the record is that of a pass over these.
+    pub(super) episodes: Option<Episodes>,
 }
 
 /// The gradients of a recurrent network's inputs.
@@ -35,7 +38,8 @@ impl RnnRecord {
     pub(super) fn new(config: &RnnConfig, packing: &Packing) -> Self {
         let reversal = config.reverse.then(|| RowMap::reverse(packing));
         let (config, packing) = (config.clone(), packing.clone());
-        Self { config, packing, reversal, stages: Vec::new(), masks: Vec::new(), d_cells: None }
+        let (stages, masks) = (Vec::new(), Vec::new());
+        Self { config, packing, reversal, stages, masks, d_cells: None, episodes: None }
     }
 
     /// From the caller's order of tokens to the one that the layers run in, or back.
@@ -94,25 +98,41 @@ impl RnnRecord {
         gradients: &mut Gradients,
     ) -> Result<(Option<Tensor>, State)> {
         if let Some(d_state) = d_state {
-            self.config.check_state("rnn: d_state", d_state, self.packing.lengths().len())?;
+            let batch =
+                self.episodes.as_ref().map_or(self.packing.lengths().len(), |own| own.batch);
+            self.config.check_state("rnn: d_state", d_state, batch)?;
         }
         self.backward_some(d_output, &State::optional(d_state), wants_input, gradients)
     }
 
     /// As [`Self::backward_checked`], where any part of the state's gradient may be missing.
     pub(crate) fn backward_some(
-        self,
-        mut d: Option<Tensor>,
+        mut self,
+        d: Option<Tensor>,
         d_state: &State<Option<Tensor>>,
         wants_input: bool,
         gradients: &mut Gradients,
     ) -> Result<(Option<Tensor>, State)> {
-        let Self { config, packing, reversal, stages, masks, mut d_cells } = self;
+        self.check_gradients(d.as_ref())?;
+        let Some(Episodes { tokens, initial_state, final_state, .. }) = self.episodes.take() else {
+            return self.through_layers(d, d_state, wants_input, gradients);
+        };
+        let split = |rows: Option<Tensor>| rows.map(|rows| tokens.split(&rows)).transpose();
+        let d_state = d_state
+            .try_map(|part| part.as_ref().map(|part| final_state.split(part)).transpose())?;
+        self.d_cells = split(self.d_cells.take())?;
+        let (d_input, d_initial) =
+            self.through_layers(split(d)?, &d_state, wants_input, gradients)?;
+        Ok((d_input.map(|d| tokens.join(&d)).transpose()?, initial_state.join(&d_initial)?))
+    }
+
+    fn check_gradients(&self, d_output: Option<&Tensor>) -> Result<()> {
+        let Self { config, packing, d_cells, .. } = self;
         let (tokens, top) = (packing.row_count(), config.layers() - 1);
-        if let Some(d) = &d {
+        if let Some(d) = d_output {
             check_shape("rnn: d_output", d.shape(), &[tokens, config.output_size()])?;
         }
-        if let Some(d_cells) = &d_cells {
+        if let Some(d_cells) = d_cells {
             ensure(
                 config.keep_cells,
                 "rnn: d_cells",
@@ -125,6 +145,17 @@ impl RnnRecord {
                 &[tokens, config.directions() * config.units(top)],
             )?;
         }
+        Ok(())
+    }
+
+    fn through_layers(
+        self,
+        mut d: Option<Tensor>,
+        d_state: &State<Option<Tensor>>,
+        wants_input: bool,
+        gradients: &mut Gradients,
+    ) -> Result<(Option<Tensor>, State)> {
+        let Self { config, reversal, stages, masks, mut d_cells, .. } = self;
         let in_other_order = |rows: Option<Tensor>| {
             rows.map(|rows| reverse_if_needed(reversal.as_ref(), rows)).transpose()
         };

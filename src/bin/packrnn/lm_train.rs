@@ -44,7 +44,7 @@ pub struct Flags {
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
 struct Settings {
-    /// lstm, gru, gru-reset-first, rnn-tanh or rnn-relu
+    /// lstm, gru, gru-reset-first, rnn-tanh, rnn-relu, layer-norm-lstm or layer-norm-gru
     #[arg(long, value_parser = named::<Cell>)]
     cell: Option<Cell>,
     /// stream (the state is carried through the text) or sentences (each line stands alone)

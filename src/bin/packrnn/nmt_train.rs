@@ -62,7 +62,7 @@ pub struct Flags {
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
 struct Settings {
-    /// lstm, gru, gru-reset-first, rnn-tanh or rnn-relu [default: lstm]
+    /// lstm, gru, gru-reset-first, rnn-tanh, rnn-relu, layer-norm-lstm or layer-norm-gru [default: lstm]
     #[arg(long, value_parser = named::<Cell>)]
     cell: Option<Cell>,
     /// The width of the embeddings [default: 256]

@@ -133,7 +133,6 @@ impl<S: Simd> BackwardUnits<'_, S> {
 
     /// As in the forward pass.
     #[inline(always)]
-    #[cfg_attr(not(test), allow(dead_code, reason = "only the tests have such a cell"))]
     pub fn parameter(self, number: usize, offset: usize) -> Vector<S> {
         let values = self.block.direction.vector(number).expect("the cell declares it");
         self.span.after(self.block.first_col + offset).load(values)

@@ -124,7 +124,6 @@ impl<S: Simd> ForwardUnits<'_, S> {
 
     /// These units of a parameter of the kind `Vector`, from its element `offset`.
     #[inline(always)]
-    #[cfg_attr(not(test), allow(dead_code, reason = "only the tests have such a cell"))]
     pub fn parameter(self, number: usize, offset: usize) -> Vector<S> {
         let values = self.block.direction.vector(number).expect("the cell declares it");
         self.span.after(self.block.first_col + offset).load(values)

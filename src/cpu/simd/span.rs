@@ -25,6 +25,21 @@ impl<S: Simd> Span<S> {
         Self { start: self.start + offset, ..self }
     }
 
+    /// The first span of a row of `len` floats.
+    #[inline(always)]
+    pub fn first(simd: S, len: usize) -> Self {
+        Self { simd, start: 0, len: len.min(lanes::<S>()) }
+    }
+
+    /// `vector`, with zeros in the lanes past a short span's end. Those must be finite.
+    #[inline(always)]
+    pub fn trim(self, vector: Vector<S>) -> Vector<S> {
+        if self.len == lanes::<S>() {
+            return vector;
+        }
+        vector * Self { start: 0, ..self }.load(self.splat(1.0).as_slice())
+    }
+
     #[inline(always)]
     pub fn load(self, row: &[f32]) -> Vector<S> {
         self.load_or(row, 0.0)

@@ -15,8 +15,9 @@
 #include "top_k.cu"
 #include "update.cu"
 
-// These use softmax.cu and each other.
+// These use those above, and each other.
 #include "cross_entropy.cu"
 #include "phase.cuh"
 #include "cells.cuh"
+#include "norm_cells.cuh"
 #include "recurrence.cu"

@@ -10,6 +10,8 @@ struct Step {
     Matrix hidden, state_mask;
     // The fractions of the old state that zoneout keeps.
     Matrix kept_hidden, kept_cell;
+    // The parameters that the equations read, by their numbers in the cell's declaration.
+    Floats vectors[10];
 };
 
 struct Unit {
@@ -17,6 +19,9 @@ struct Unit {
     Size row, col;
 
     float& slot(Size number) const { return step.slots(row, number * step.units + col); }
+    float parameter(int number, Size gate) const {
+        return step.vectors[number][gate * step.units + col];
+    }
     float hidden() const { return step.hidden(row, col); }
     float state_mask() const { return step.state_mask.at_or(row, col, 1); }
     float dropped_hidden() const { return hidden() * state_mask(); }
@@ -119,4 +124,15 @@ struct BackwardUnit : Unit {
 
     // The part of a gradient that zoneout passes straight to the step before.
     float kept_part(Matrix kept, float d) const { return kept.exists() ? d * kept(row, col) : 0; }
+};
+
+// All the units of one token, for equations that read a whole row. A block shares them out, and each
+// thread touches only its own. `At` is `ForwardUnit` or `BackwardUnit`.
+template <class At>
+struct Row {
+    At first;
+
+    Size units() const { return first.step.units; }
+    Range own_cols() const { return within_block(0, units()); }
+    At at(Size col) const { return {{first.step, first.row, col}, first.pass}; }
 };

@@ -1,16 +1,17 @@
 //! One phase of one step of a recurrent layer, after its product. `phase.cuh` explains the fields.
 
 use crate::Result;
-use crate::cell::Equations;
+use crate::cell::{Equations, MAX_PARAMETERS, Phase, Reach};
 use crate::cuda::launch::{Argument, Packed, Work};
 use crate::cuda::{Array, Matrix};
-use crate::layer_shape::Masks;
+use crate::layer_shape::{Masks, PerParameter};
 
 pub struct Step {
     pub slots: Matrix,
     pub units: usize,
     pub hidden: Matrix,
     pub masks: Masks<Matrix>,
+    pub vectors: PerParameter<Array>,
 }
 
 pub struct Forward {
@@ -42,6 +43,9 @@ impl Argument for Step {
         let Masks { state, zoneout } = &self.masks;
         out.fields(&[&self.slots, &self.units, &self.hidden, &state.as_ref()]);
         out.fields(&[&zoneout.hidden.as_ref(), &zoneout.cell.as_ref()]);
+        for number in 0..MAX_PARAMETERS {
+            self.vectors.get(number).pack(out);
+        }
     }
 }
 
@@ -78,19 +82,26 @@ impl Argument for Equations {
             Self::Tanh => 4,
             Self::Relu => 5,
             Self::Identity => 6,
-            #[cfg(test)]
-            Self::NormalizedTanh => unreachable!("only the CPU's tests have this cell"),
+            // Those that read whole rows are numbered apart.
+            Self::LayerNormLstm => 0,
+            Self::LayerNormGru => 1,
         };
         number.pack(out);
     }
 }
 
-pub fn forward(equations: Equations, step: &Step, pass: &Forward) -> Result<()> {
-    let work = Work::Threads(pass.result.len());
-    step.slots.gpu().launch("forward_phase", work, &[step, pass, &equations])
+pub fn forward(phase: &Phase, step: &Step, pass: &Forward) -> Result<()> {
+    let (kernel, work) = match phase.reach {
+        Reach::Unit => ("forward_phase", Work::Threads(pass.result.len())),
+        Reach::Row => ("forward_phase_by_row", Work::Blocks(pass.result.rows)),
+    };
+    step.slots.gpu().launch(kernel, work, &[step, pass, &phase.equations])
 }
 
-pub fn backward(equations: Equations, step: &Step, pass: &Backward) -> Result<()> {
-    let work = Work::Threads(pass.d_result.len());
-    step.slots.gpu().launch("backward_phase", work, &[step, pass, &equations])
+pub fn backward(phase: &Phase, step: &Step, pass: &Backward) -> Result<()> {
+    let (kernel, work) = match phase.reach {
+        Reach::Unit => ("backward_phase", Work::Threads(pass.d_result.len())),
+        Reach::Row => ("backward_phase_by_row", Work::Blocks(pass.d_result.rows)),
+    };
+    step.slots.gpu().launch(kernel, work, &[step, pass, &phase.equations])
 }

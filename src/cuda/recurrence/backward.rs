@@ -3,7 +3,7 @@
 use super::direction::{Direction, Handover};
 use super::forward::Saved;
 use crate::Result;
-use crate::cell::{BIAS_IH, Operand, Phase, Size, WEIGHT_IH};
+use crate::cell::{BIAS_IH, Kind, Operand, Phase, Size, WEIGHT_IH};
 use crate::cuda::kernels::elementwise::multiply_add;
 use crate::cuda::kernels::recurrence as kernels;
 use crate::cuda::{Element, Matrix, Start, product};
@@ -40,7 +40,7 @@ pub fn backward(direction: &Direction, saved: &Saved, pass: &Backward) -> Result
                 first_gradient_slot: phase.gradient_slots[0],
                 is_last: index + 1 == phases.len(),
             };
-            kernels::backward(phase.equations, &step, &arguments)?;
+            kernels::backward(phase, &step, &arguments)?;
 
             let d_hidden = &d_state.to.hidden;
             let d_operand =
@@ -93,32 +93,41 @@ pub fn add_input_gradient(
     product(d_input, start, &d_projection, weight, Transposed::Neither, direction.precision)
 }
 
-/// `transpose(d) * x` for the gradient of a weight's rows from `first_row`, and the sum of `d`'s rows
-/// for the same elements of the bias's.
+/// What a pass adds to one parameter's gradient, from its row or element `first`. It is
+/// `transpose(d) * x` for a weight, and the sum of `d`'s rows for a vector.
 pub struct Term {
-    pub weight: usize,
-    pub bias: Option<usize>,
-    pub first_row: usize,
+    pub parameter: usize,
+    pub first: usize,
     pub d: Matrix,
-    pub x: Matrix,
+    pub x: Option<Matrix>,
 }
 
 /// Every term of the parameters' gradients.
 pub fn terms(direction: &Direction, saved: &Saved, input: &Matrix) -> Vec<Term> {
+    let (shape, mut terms) = (direction.shape, Vec::new());
     let slots_from = |slot, len| direction.slots_from(&saved.slots, slot, len);
-    let d = slots_from(0, direction.shape.size(Size::AllGates));
-    let mut terms =
-        vec![Term { weight: WEIGHT_IH, bias: Some(BIAS_IH), first_row: 0, d, x: input.clone() }];
-    for phase in direction.shape.cell.phases {
+    let mut add_product = |weight, bias: Option<usize>, first, d: Matrix, x: &Matrix| {
+        terms.push(Term { parameter: weight, first, d: d.clone(), x: Some(x.clone()) });
+        if let Some(bias) = bias.filter(|&bias| direction.parameters.get(bias).is_some()) {
+            terms.push(Term { parameter: bias, first, d, x: None });
+        }
+    };
+    add_product(WEIGHT_IH, Some(BIAS_IH), 0, slots_from(0, shape.size(Size::AllGates)), input);
+    for phase in shape.cell.phases {
         let x = match phase.operand {
             Operand::State => saved.dropped.clone().or(saved.hidden.clone()).expect(NOT_SAVED),
             Operand::Slot(slot) => slots_from(slot, direction.parameters[phase.weight].cols),
         };
         for run in phase.runs() {
             let rows = direction.weight_rows(phase, &run.gates);
-            let (weight, bias, d) =
-                (phase.weight, phase.bias, slots_from(run.first_slot, rows.len()));
-            terms.push(Term { weight, bias, first_row: rows.start, d, x: x.clone() });
+            let d = slots_from(run.first_slot, rows.len());
+            add_product(phase.weight, phase.bias, rows.start, d, &x);
+        }
+    }
+    for (parameter, declared) in shape.cell.parameters.iter().enumerate() {
+        if let Kind::Vector { gradient_slot, .. } = declared.kind {
+            let d = slots_from(gradient_slot, shape.size(declared.shape[0]));
+            terms.push(Term { parameter, first: 0, d, x: None });
         }
     }
     terms

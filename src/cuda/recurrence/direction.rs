@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::Precision;
-use crate::cell::Phase;
+use crate::cell::{Kind, Phase};
 use crate::cuda::kernels::recurrence::Step;
 use crate::cuda::{Array, Matrix};
 use crate::layer_shape::{LayerShape, Masks, PerParameter, StateParts};
@@ -68,6 +68,13 @@ impl Direction<'_> {
             state: state.as_ref().map(|mask| mask.row_block(0..tokens.len())),
             zoneout: zoneout.as_ref().map(own),
         };
-        Step { slots: slots.row_block(tokens.clone()), units: self.shape.units, hidden, masks }
+        let mut vectors = PerParameter::default();
+        for (number, parameter) in self.parameters.iter() {
+            if let Kind::Vector { .. } = self.shape.cell.parameters[number].kind {
+                vectors.set(number, parameter.array.clone());
+            }
+        }
+        let slots = slots.row_block(tokens.clone());
+        Step { slots, units: self.shape.units, hidden, masks, vectors }
     }
 }

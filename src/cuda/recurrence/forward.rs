@@ -79,7 +79,7 @@ pub fn forward(direction: &Direction, pass: &Forward, saves: bool) -> Result<Sav
                 saved_hidden: own_rows(&saved.hidden),
                 saves,
             };
-            kernels::forward(phase.equations, &step, &arguments)?;
+            kernels::forward(phase, &step, &arguments)?;
             operand = arguments.result;
         }
     }

@@ -70,11 +70,7 @@ impl GpuRecord {
             };
             cuda::backward(&direction, saved, &pass)?;
             for term in cuda::terms(&direction, saved, &input) {
-                let (weight, bias) = sums.with_bias(term.weight, term.bias);
-                weight.add_on_gpu(term.first_row, &term.d, Some(&term.x))?;
-                if let Some(bias) = bias {
-                    bias.add_on_gpu(term.first_row, &term.d, None)?;
-                }
+                sums[term.parameter].add_on_gpu(term.first, &term.d, term.x.as_ref())?;
             }
             if let Some(d_input) = &d_input {
                 let start = if index == 0 { Start::Zero } else { Start::Output };

@@ -8,9 +8,9 @@ use crate::cpu::recurrence::forward_row::ForwardUnits;
 use crate::cpu::simd::Vector;
 use crate::cpu::simd::math::{gate, gate_slope, tanh, tanh_slope};
 
-const RESET: usize = 0;
-const UPDATE: usize = 1;
-const CANDIDATE: usize = 2;
+pub const RESET: usize = 0;
+pub const UPDATE: usize = 1;
+pub const CANDIDATE: usize = 2;
 /// In PyTorch's GRU, the slot for the candidate's recurrent sum.
 const RECURRENT: usize = 3;
 

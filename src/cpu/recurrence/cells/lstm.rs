@@ -7,10 +7,10 @@ use crate::cpu::recurrence::backward_row::BackwardUnits;
 use crate::cpu::recurrence::forward_row::ForwardUnits;
 use crate::cpu::simd::math::{gate, gate_slope, tanh, tanh_slope};
 
-const INPUT: usize = 0;
-const FORGET: usize = 1;
-const CANDIDATE: usize = 2;
-const OUTPUT: usize = 3;
+pub const INPUT: usize = 0;
+pub const FORGET: usize = 1;
+pub const CANDIDATE: usize = 2;
+pub const OUTPUT: usize = 3;
 const OLD_CELL: usize = 4;
 
 pub struct Lstm;

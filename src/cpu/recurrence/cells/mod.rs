@@ -4,9 +4,10 @@ mod elman;
 mod equations;
 mod gru;
 mod identity;
+mod layer_norm_gru;
+mod layer_norm_lstm;
 mod lstm;
-#[cfg(test)]
-mod normalized_tanh;
+mod norm;
 
 use super::backward_row::BackwardBlock;
 use super::forward_row::ForwardBlock;
@@ -22,8 +23,8 @@ fn compiled(equations: Equations) -> Compiled {
         Equations::Tanh => Compiled::of::<elman::Tanh>(),
         Equations::Relu => Compiled::of::<elman::Relu>(),
         Equations::Identity => Compiled::of::<identity::Identity>(),
-        #[cfg(test)]
-        Equations::NormalizedTanh => Compiled::of::<normalized_tanh::NormalizedTanh>(),
+        Equations::LayerNormLstm => Compiled::of_rows::<layer_norm_lstm::LayerNormLstm>(),
+        Equations::LayerNormGru => Compiled::of_rows::<layer_norm_gru::LayerNormGru>(),
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::reference::{Kind, Problem, Results, Rows};
 use crate::Rng;
-use crate::cell::{self, Cell, Declaration, NORMALIZED_TANH};
+use crate::cell::{self, Cell, Declaration};
 use crate::cpu::kernels::sums::add_rows;
 use crate::cpu::matmul::{Format, PanelCache, Start, Weight, outer_product};
 use crate::cpu::memory::{Mat, MatMut};
@@ -29,7 +29,8 @@ fn declaration(kind: Kind) -> &'static Declaration {
         Kind::GruResetFirst => Cell::GruResetFirst.declaration(),
         Kind::Tanh => Cell::RnnTanh.declaration(),
         Kind::Relu => Cell::RnnRelu.declaration(),
-        Kind::NormalizedTanh => NORMALIZED_TANH.checked(),
+        Kind::LayerNormLstm => Cell::LayerNormLstm.declaration(),
+        Kind::LayerNormGru => Cell::LayerNormGru.declaration(),
     }
 }
 
@@ -76,7 +77,8 @@ impl Case {
             let bound = (units as f32).sqrt().recip();
             let range = match declared.kind {
                 cell::Kind::Bias if !has_bias => continue,
-                cell::Kind::Vector { .. } => (0.5, 1.5),
+                cell::Kind::Absent => continue,
+                cell::Kind::Vector { initial, .. } => (initial - 0.5, initial + 0.5),
                 _ => (-bound, bound),
             };
             parameters.insert(declared.name, draw(1, len, range, rng).concat());

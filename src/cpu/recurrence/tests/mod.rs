@@ -20,7 +20,8 @@ const KINDS: &[Kind] = &[
     Kind::GruResetFirst,
     Kind::Tanh,
     Kind::Relu,
-    Kind::NormalizedTanh,
+    Kind::LayerNormLstm,
+    Kind::LayerNormGru,
 ];
 
 /// Each result may differ by `tolerance` times the largest element of its reference.

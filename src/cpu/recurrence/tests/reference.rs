@@ -13,7 +13,8 @@ pub enum Kind {
     GruResetFirst,
     Tanh,
     Relu,
-    NormalizedTanh,
+    LayerNormLstm,
+    LayerNormGru,
 }
 
 /// Rows of floats.
@@ -63,9 +64,19 @@ struct Cell<'g> {
 }
 
 impl<'g> Cell<'g> {
-    fn affine(&self, weight: &str, bias: &str, x: Vector<'g>) -> Vector<'g> {
-        let product = self.parameters[weight].times(x);
-        self.parameters.get(bias).map_or(product, |&bias| product + bias)
+    /// `part` is how the parameters' names end, such as `ih`.
+    fn affine(&self, part: &str, x: Vector<'g>) -> Vector<'g> {
+        self.shifted(part, self.parameters[&*format!("weight_{part}")].times(x))
+    }
+
+    /// `x` through the norm and the bias of this part, if the cell has them.
+    fn shifted(&self, part: &str, mut x: Vector<'g>) -> Vector<'g> {
+        if let Some(&gain) = self.parameters.get(&*format!("gain_{part}")) {
+            let centred = x + x.mean().map(|mean| (-mean, -1.0));
+            let inverse_root = |x: f64| ((x + 1e-5).powf(-0.5), -0.5 * (x + 1e-5).powf(-1.5));
+            x = gain * centred * (centred * centred).mean().map(inverse_root);
+        }
+        self.parameters.get(&*format!("bias_{part}")).map_or(x, |&bias| x + bias)
     }
 
     /// The next hidden and cell states. `dropped` is `h` as the recurrent products see it.
@@ -77,30 +88,25 @@ impl<'g> Cell<'g> {
         c: Vector<'g>,
     ) -> (Vector<'g>, Vector<'g>) {
         let gate = |all: Vector<'g>, n: usize| all.part(n * self.units..(n + 1) * self.units);
-        let from_input = self.affine("weight_ih", "bias_ih", x);
-        let from_state = self.affine("weight_hh", "bias_hh", dropped);
+        let from_input = self.affine("ih", x);
+        let from_state = self.affine("hh", dropped);
         let sum = |n| gate(from_input, n) + gate(from_state, n);
         match self.kind {
-            Kind::Lstm | Kind::ProjectedLstm => {
+            Kind::Lstm | Kind::ProjectedLstm | Kind::LayerNormLstm => {
                 let c = sigmoid(sum(1)) * c + sigmoid(sum(0)) * tanh(sum(2));
-                let h = sigmoid(sum(3)) * tanh(c);
+                let h = sigmoid(sum(3)) * tanh(self.shifted("cell", c));
                 (self.parameters.get("weight_hr").map_or(h, |weight| weight.times(h)), c)
             }
-            Kind::Gru => {
+            Kind::Gru | Kind::LayerNormGru => {
                 let candidate = tanh(gate(from_input, 2) + sigmoid(sum(0)) * gate(from_state, 2));
                 (mix(sigmoid(sum(1)), h, candidate), c)
             }
             Kind::GruResetFirst => {
-                let from_reset = self.affine("weight_hh", "bias_hh", sigmoid(sum(0)) * dropped);
+                let from_reset = self.affine("hh", sigmoid(sum(0)) * dropped);
                 (mix(sigmoid(sum(1)), h, tanh(gate(from_input, 2) + gate(from_reset, 2))), c)
             }
             Kind::Tanh => (tanh(sum(0)), c),
             Kind::Relu => (sum(0).map(|x| (x.max(0.0), f64::from(x > 0.0))), c),
-            Kind::NormalizedTanh => {
-                let inverse_root = |x: f64| ((x + 0.5).powf(-0.5), -0.5 * (x + 0.5).powf(-1.5));
-                let scale = (sum(0) * sum(0)).mean().map(inverse_root);
-                (tanh(self.parameters["gain"] * sum(0) * scale), c)
-            }
         }
     }
 }

@@ -1,0 +1,72 @@
+//! PyTorch's GRU with a norm on each of its two products.
+
+use fearless_simd::prelude::*;
+
+use super::equations::RowEquations;
+use super::gru::{CANDIDATE, RESET, UPDATE};
+use super::norm::Norm;
+use crate::cpu::recurrence::backward_row::BackwardRow;
+use crate::cpu::recurrence::forward_row::ForwardRow;
+use crate::cpu::simd::math::{gate, gate_slope, tanh, tanh_slope};
+
+// The backward pass fills `OF_STATE.d_input` last. Until then, both scales borrow its slots.
+const OF_INPUT: Norm<3> =
+    Norm { gain: 6, bias: 4, standard: 6, scale: 4, d_output: 12, d_input: 0 };
+const OF_STATE: Norm<3> =
+    Norm { gain: 7, bias: 5, standard: 9, scale: 3, d_output: 15, d_input: 3 };
+
+pub struct LayerNormGru;
+
+impl RowEquations for LayerNormGru {
+    #[inline(always)]
+    fn forward<S: Simd>(simd: S, row: ForwardRow) {
+        let of_input = OF_INPUT.fit(
+            simd,
+            row,
+            #[inline(always)]
+            |at, gate| at.slot(gate),
+        );
+        let of_state = OF_STATE.fit(
+            simd,
+            row,
+            #[inline(always)]
+            |at, gate| at.product(gate),
+        );
+        for_spans!(simd, row.units(), |span| for number in [RESET, UPDATE] {
+            let at = row.at(span);
+            let sum = of_input.apply(at, number, at.slot(number))
+                + of_state.apply(at, number, at.product(number));
+            at.set_slot(number, gate(simd, sum));
+        });
+        for_spans!(simd, row.units(), |span| {
+            let at = row.at(span);
+            let from_input = of_input.apply(at, CANDIDATE, at.slot(CANDIDATE));
+            let recurrent = of_state.apply(at, CANDIDATE, at.product(CANDIDATE));
+            let candidate = tanh(simd, at.slot(RESET).mul_add(recurrent, from_input));
+            at.set_result(at.slot(UPDATE).mul_add(at.hidden() - candidate, candidate));
+            at.save(CANDIDATE, candidate);
+        });
+    }
+
+    #[inline(always)]
+    fn backward<S: Simd>(simd: S, row: BackwardRow) {
+        for_spans!(simd, row.units(), |span| {
+            let at = row.at(span);
+            let (reset, update, candidate) = (at.slot(RESET), at.slot(UPDATE), at.slot(CANDIDATE));
+            let (recurrent, d) = (OF_STATE.output(at, CANDIDATE, row.units()), at.take_d_result());
+            at.add_d_hidden(d * update);
+
+            let d_candidate = (-update).mul_add(d, d) * tanh_slope(simd, candidate);
+            let d_update = d * (at.hidden() - candidate) * gate_slope(simd, update);
+            let d_reset = d_candidate * recurrent * gate_slope(simd, reset);
+            for first in [OF_INPUT.d_output, OF_STATE.d_output] {
+                at.set_slot(first + RESET, d_reset);
+                at.set_slot(first + UPDATE, d_update);
+            }
+            at.set_slot(OF_INPUT.d_output + CANDIDATE, d_candidate);
+            at.set_slot(OF_STATE.d_output + CANDIDATE, d_candidate * reset);
+        });
+        OF_INPUT.backward(simd, row);
+        OF_STATE.backward(simd, row);
+    }
+}

@@ -1,0 +1,97 @@
+//! The LSTM with a norm on each of its two products, and one on its cell state.
+
+use fearless_simd::prelude::*;
+
+use super::equations::RowEquations;
+use super::lstm::{CANDIDATE, FORGET, INPUT, OUTPUT};
+use super::norm::Norm;
+use crate::cpu::recurrence::backward_row::BackwardRow;
+use crate::cpu::recurrence::forward_row::{ForwardRow, ForwardUnits};
+use crate::cpu::simd::Vector;
+use crate::cpu::simd::math::{gate, gate_slope, tanh, tanh_slope};
+
+/// The first of four slots for the gradients of the gates' sums.
+const D_SUMS: usize = 16;
+/// The backward pass reads it before it writes there.
+const OLD_CELL: usize = D_SUMS;
+
+// The backward pass fills `OF_STATE.d_input` last. Until then, the other two norms borrow its slots.
+const OF_INPUT: Norm<4> =
+    Norm { gain: 6, bias: 4, standard: 8, scale: 5, d_output: D_SUMS, d_input: 0 };
+const OF_STATE: Norm<4> =
+    Norm { gain: 7, bias: 5, standard: 12, scale: 4, d_output: D_SUMS, d_input: 4 };
+const OF_CELL: Norm<1> =
+    Norm { gain: 8, bias: 9, standard: 20, scale: 6, d_output: 21, d_input: 6 };
+
+pub struct LayerNormLstm;
+
+impl RowEquations for LayerNormLstm {
+    #[inline(always)]
+    fn forward<S: Simd>(simd: S, row: ForwardRow) {
+        let of_input = OF_INPUT.fit(
+            simd,
+            row,
+            #[inline(always)]
+            |at, gate| at.slot(gate),
+        );
+        let of_state = OF_STATE.fit(
+            simd,
+            row,
+            #[inline(always)]
+            |at, gate| at.product(gate),
+        );
+        for_spans!(simd, row.units(), |span| for number in [INPUT, FORGET, CANDIDATE, OUTPUT] {
+            let at = row.at(span);
+            let sum = of_input.apply(at, number, at.slot(number))
+                + of_state.apply(at, number, at.product(number));
+            at.set_slot(
+                number,
+                if number == CANDIDATE { tanh(simd, sum) } else { gate(simd, sum) },
+            );
+        });
+
+        let of_cell = OF_CELL.fit(
+            simd,
+            row,
+            #[inline(always)]
+            |at, _| new_cell(at),
+        );
+        for_spans!(simd, row.units(), |span| {
+            let at = row.at(span);
+            let cell = new_cell(at);
+            at.set_result(at.slot(OUTPUT) * tanh(simd, of_cell.apply(at, 0, cell)));
+            at.save(OLD_CELL, at.cell());
+            at.set_cell(cell);
+        });
+    }
+
+    #[inline(always)]
+    fn backward<S: Simd>(simd: S, row: BackwardRow) {
+        for_spans!(simd, row.units(), |span| {
+            let at = row.at(span);
+            let (output, d_hidden) = (at.slot(OUTPUT), at.take_d_result());
+            let squashed = tanh(simd, OF_CELL.output(at, 0, row.units()));
+            at.set_slot(D_SUMS + OUTPUT, d_hidden * squashed * gate_slope(simd, output));
+            at.set_slot(OF_CELL.d_output, d_hidden * output * tanh_slope(simd, squashed));
+        });
+        OF_CELL.backward(simd, row);
+
+        for_spans!(simd, row.units(), |span| {
+            let at = row.at(span);
+            let (input, forget, candidate) = (at.slot(INPUT), at.slot(FORGET), at.slot(CANDIDATE));
+            let (old_cell, d_cell) =
+                (at.slot(OLD_CELL), at.slot(OF_CELL.d_input) + at.d_new_cell());
+            at.set_d_old_cell(d_cell * forget);
+            at.set_slot(D_SUMS + INPUT, d_cell * candidate * gate_slope(simd, input));
+            at.set_slot(D_SUMS + FORGET, d_cell * old_cell * gate_slope(simd, forget));
+            at.set_slot(D_SUMS + CANDIDATE, d_cell * input * tanh_slope(simd, candidate));
+        });
+        OF_INPUT.backward(simd, row);
+        OF_STATE.backward(simd, row);
+    }
+}
+
+#[inline(always)]
+fn new_cell<S: Simd>(at: ForwardUnits<S>) -> Vector<S> {
+    at.slot(FORGET).mul_add(at.cell(), at.slot(INPUT) * at.slot(CANDIDATE))
+}
