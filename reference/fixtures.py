@@ -8,7 +8,7 @@ import torch
 from sacrebleu.metrics.bleu import BLEU
 from safetensors.torch import save_file
 
-from . import checkpoints, operations, recurrence, training
+from . import checkpoints, operations, recurrence, toolbox, training
 
 FOLDER = Path("tests/fixtures")
 
@@ -71,6 +71,10 @@ def main() -> None:
         operations.embeddings,
         recurrence.plain,
         recurrence.regularised,
+        toolbox.functions,
+        toolbox.over_time,
+        toolbox.convolutions,
+        toolbox.ctc,
         training.optimisers,
         training.schedules,
         training.models,

@@ -36,6 +36,10 @@ def optimisers() -> Iterator[Case]:
             optim.AdamW([v], 0.1, weight_decay=0.5),
         ],
         "frozen": lambda table, _: [optim.Adam([table], 0.1)],
+        "rmsprop": lambda *p: [optim.RMSprop(p, 0.01)],
+        "rmsprop_momentum": lambda *p: [optim.RMSprop(p, 0.01, 0.9, 1e-3, 0.1, momentum=0.5)],
+        "centered": lambda *p: [optim.RMSprop(p, 0.01, centered=True)],
+        "centered_momentum": lambda *p: [optim.RMSprop(p, 0.01, 0.9, momentum=0.5, centered=True)],
     }
     for name, make in kinds.items():
         table, vector = torch.randn(7, 3, requires_grad=True), torch.randn(3, requires_grad=True)

@@ -39,15 +39,15 @@ mod weights;
 
 pub use ndarray;
 
-pub use autograd::{Attention, Tape, Var};
+pub use autograd::{Attention, Direction, Tape, Var};
 pub use cpu::setup::instruction_set;
 pub use device::{Device, release_buffers};
 pub use embedding::{Bags, Embedding, EmbeddingBag};
 pub use error::{Error, Result};
-pub use nn::{CrossEntropy, Dropout, LayerNorm, Linear, LinearRef, Loss};
+pub use nn::{Conv1d, Crf, CrossEntropy, Ctc, Dropout, LayerNorm, Linear, LinearRef, Loss};
 pub use packed::{
     CattedSequence, Groups, Layout, Offsets, PackedSequence, Packing, Padding, Ragged, Reduction,
-    cat_padded, pack_padded, pad_packed,
+    Window, cat_padded, pack_padded, pad_packed,
 };
 pub use param::{Gradients, Module, Param, Recorded, RowGradient, Weights};
 pub use precision::Precision;

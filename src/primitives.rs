@@ -18,8 +18,20 @@ pub enum Unary {
     Log,
     Abs,
     Power(f32),
-    Clamp { low: f32, high: f32 },
+    Clamp {
+        low: f32,
+        high: f32,
+    },
     Scale(f32),
+    Softplus,
+    LogSigmoid,
+    /// `x` times the normal distribution's probability below `x`.
+    Gelu,
+    Silu,
+    /// With this slope below zero.
+    LeakyRelu(f32),
+    /// 0 in place of +inf.
+    ZeroIfInfinite,
 }
 
 /// A function of each pair of elements `a` and `b`.
@@ -62,6 +74,11 @@ pub enum Binary {
         low: f32,
         high: f32,
     },
+    SoftplusBackward,
+    LogSigmoidBackward,
+    GeluBackward,
+    SiluBackward,
+    LeakyReluBackward(f32),
 
     // Partial derivatives of the binary functions above, by `a` or by `b`.
     DivPartialB,
@@ -151,6 +168,17 @@ pub enum Rule {
     Momentum(Momentum),
     /// It keeps two buffers, the means of the gradient and of its square.
     Adam(Adam),
+    /// It keeps the mean of the gradient's square, then that of the gradient if it is centred, and then
+    /// a velocity if it has momentum.
+    Rmsprop(Rmsprop),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Rmsprop {
+    pub alpha: f32,
+    pub epsilon: f32,
+    pub momentum: f32,
+    pub is_centred: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -183,4 +211,44 @@ pub struct Ranked {
     pub row: usize,
     pub col: usize,
     pub score: f32,
+}
+
+/// How a dynamic programme joins the scores of the paths that meet in one state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Paths {
+    /// By the logarithm of the sum of their exponentials.
+    All,
+    /// By the largest.
+    Best,
+}
+
+/// What a traceback writes for each token of a sequence that has no path with a finite score.
+pub const NO_PATH: f32 = -1.0;
+
+/// The targets of CTC, as the *states* that an alignment goes through: a blank, the first label, a
+/// blank, and so on to a last blank.
+///
+/// A sequence's *lattice* has a row of scores for the time before its first frame, and one after each
+/// frame. A row has [`LATTICE_MARGIN`] cells of -inf, and then one for each state.
+#[derive(Debug)]
+pub struct CtcStates {
+    /// Each sequence's first state, and then their count.
+    pub bounds: Indices,
+    /// The class that each state emits.
+    pub classes: Indices,
+    /// Each lattice's first cell, and then their count.
+    pub lattice_bounds: Indices,
+}
+
+/// A path moves on by at most this many states with each frame.
+pub const LATTICE_MARGIN: usize = 2;
+
+/// A sequence of labels that CTC's beam search found.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Transcript {
+    /// The classes, without blanks.
+    pub labels: Vec<usize>,
+    /// That of all its alignments that stayed in the beam.
+    pub log_probability: f32,
 }

@@ -42,6 +42,18 @@ impl Rng {
         radius * self.uniform(0.0, std::f32::consts::TAU).cos()
     }
 
+    /// The number of one of `weights`, with a chance in proportion to it. One must be above zero.
+    pub(crate) fn weighted(&mut self, weights: impl Iterator<Item = f64> + Clone) -> usize {
+        let mut left = f64::from(self.uniform(0.0, 1.0)) * weights.clone().sum::<f64>();
+        for (number, weight) in weights.enumerate() {
+            left -= weight;
+            if left < 0.0 {
+                return number;
+            }
+        }
+        0
+    }
+
     /// Puts `items` in a random order.
     pub fn shuffle<T>(&mut self, items: &mut [T]) {
         for last in (1..items.len()).rev() {

@@ -43,6 +43,16 @@ impl Tensor {
         Ok(Self::on_host(filled(Threads::all(), shape, 0.0)?, shape))
     }
 
+    /// A tensor of `values` in row-major order, without a copy.
+    ///
+    /// # Errors
+    /// Unless there is one value for each element of `shape`.
+    pub fn from_vec(values: Vec<f32>, shape: &[usize]) -> Result<Self> {
+        let (len, found) = (check_size("from_vec", shape)?, values.len());
+        ensure(found == len, "from_vec", format_args!("{len} values for {shape:?}"), found)?;
+        Ok(Self::on_host(Buffer::adopt(values, 0, len), shape))
+    }
+
     /// The length of each axis.
     pub fn shape(&self) -> &[usize] {
         self.shape.slice()
@@ -264,6 +274,16 @@ impl<D: Dimension> From<Array<f32, D>> for Tensor {
 impl From<f32> for Tensor {
     fn from(value: f32) -> Self {
         ndarray::arr0(value).into()
+    }
+}
+
+/// The elements as ndarray prints them, so that `{:.2}` rounds and a large tensor is cut short.
+impl fmt::Display for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.view() {
+            Ok(view) => fmt::Display::fmt(&view, f),
+            Err(error) => write!(f, "({error})"),
+        }
     }
 }
 

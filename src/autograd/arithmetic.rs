@@ -4,31 +4,45 @@ use super::broadcast::common_shape;
 use super::derivatives::{self, Operator};
 use super::{Operand, Tape, Var};
 use crate::error::ensure;
-use crate::packed::{Batch, Either, Form, Join};
-use crate::{Result, ops};
+use crate::packed::{Either, Flags, Form, Join, Sequences};
+use crate::{Result, Tensor, ops};
 
-/// Refuses rows that are not ragged beside rows that are. With as many sequences as tokens, one row
-/// for each sequence would pass for one for each token.
-fn check_no_plain_rows(
+/// One operand, with its arrangement if it is ragged.
+pub(super) type Side<'a> = (&'a Var, Option<&'a dyn Sequences>);
+
+/// The arrangement of one operand's rows, as the other meets it.
+///
+/// It refuses plain rows beside ragged ones. With as many sequences as tokens, one row for each sequence
+/// would pass for one for each token. Per-token losses are plain, but know whose rows they are.
+fn rows_beside<'a>(
     operation: &str,
-    plain: &impl Batch,
-    shape: &[usize],
-    other: &impl Batch,
-    other_shape: &[usize],
-) -> Result<()> {
-    let mixed = plain.form().sequences().is_none() && other.form().sequences().is_some();
+    (own, own_rows): Side<'a>,
+    (other, other_rows): Side,
+) -> Result<Option<&'a dyn Sequences>> {
+    if own_rows.is_some() || other_rows.is_none() {
+        return Ok(own_rows);
+    }
+    let (shape, other_shape) = (own.shape(), other.shape());
     ensure(
-        !mixed || shape.len() != other_shape.len() || shape[0] == 1,
+        own.tokens.is_some() || shape.len() != other_shape.len() || shape[0] == 1,
         operation,
         format_args!(
             "a ragged batch beside the ragged {other_shape:?} (see `repeat` and `Ragged::new`)"
         ),
         format_args!("the plain {shape:?}"),
-    )
+    )?;
+    Ok(own.tokens.as_deref().filter(|_| shape[0] != 1))
+}
+
+/// The shape of arithmetic's result, if the two operands may meet.
+pub(super) fn common_shape_of(operation: &str, a: Side, b: Side) -> Result<Vec<usize>> {
+    let (a_rows, b_rows) = (rows_beside(operation, a, b)?, rows_beside(operation, b, a)?);
+    common_shape(operation, a_rows, a.0.shape(), b_rows, b.0.shape())
 }
 
 /// Arithmetic broadcasts as in NumPy and PyTorch. An `f32` is an operand too. Beside a ragged batch,
 /// a plain operand is the same for every token: to give each sequence its own, [`Self::repeat`] it.
+/// [`Self::eval`] takes the same arithmetic written with `+`, `-`, `*` and `/`.
 impl Tape {
     /// `a + b`.
     pub fn add<A: Operand<Form: Join<B::Form>>, B: Operand>(
@@ -84,6 +98,30 @@ impl Tape {
         self.binary("minimum", a, b, derivatives::MINIMUM)
     }
 
+    /// `a` where `condition` is true, and `b` elsewhere: `torch.where`. The side that is not taken may
+    /// hold NaN, and gets a gradient of zero. The three broadcast, and if one of them is ragged, `a` or
+    /// `b` must be.
+    pub fn if_else<A: Operand<Form: Join<B::Form>>, B: Operand>(
+        &self,
+        condition: &impl Flags,
+        a: &A,
+        b: &B,
+    ) -> Result<Either<A, B, Var>> {
+        let (operation, form) = ("if_else", a.form().join(b.form()));
+        let (flags, flag_rows) = (condition.flags(), condition.form().sequences());
+        let fits = flag_rows.is_none() || form.sequences().is_some();
+        ensure(fits, operation, "a ragged `a` or `b` beside a ragged condition", "two plain ones")?;
+        let (a_rows, b_rows) = (a.form().sequences(), b.form().sequences());
+        let kept_if = |wanted: bool, x: Var, rows| {
+            let dropped = Var::from(Tensor::from(flags.mapv(|flag| f32::from(flag != wanted))));
+            self.apply_operator(operation, derivatives::UNLESS, (&x, rows), (&dropped, flag_rows))
+        };
+        let from_a = kept_if(true, self.take(operation, a)?, a_rows)?;
+        let from_b = kept_if(false, self.take(operation, b)?, b_rows)?;
+        let (a, b) = ((&from_a, a_rows.or(flag_rows)), (&from_b, b_rows.or(flag_rows)));
+        Ok(form.wrap(self.apply_operator(operation, derivatives::ADD, a, b)?))
+    }
+
     fn binary<A: Operand<Form: Join<B::Form>>, B: Operand>(
         &self,
         operation: &str,
@@ -102,13 +140,19 @@ impl Tape {
         operator: Operator,
     ) -> Result<Var> {
         let (left, right) = (self.take(operation, a)?, self.take(operation, b)?);
-        check_no_plain_rows(operation, a, left.shape(), b, right.shape())?;
-        check_no_plain_rows(operation, b, right.shape(), a, left.shape())?;
-        common_shape(operation, a, left.shape(), b, right.shape())?;
-        self.apply_operator(operator, left, right)
+        let (a, b) = ((&left, a.form().sequences()), (&right, b.form().sequences()));
+        self.apply_operator(operation, operator, a, b)
     }
 
-    fn apply_operator(&self, operator: Operator, left: Var, right: Var) -> Result<Var> {
+    pub(super) fn apply_operator(
+        &self,
+        operation: &str,
+        operator: Operator,
+        a: Side,
+        b: Side,
+    ) -> Result<Var> {
+        common_shape_of(operation, a, b)?;
+        let (left, right) = (a.0.clone(), b.0.clone());
         let output = ops::binary(operator.forward, left.tensor.clone(), &right.tensor)?;
         Ok(self.record(left.wants_gradient() || right.wants_gradient(), output, move |d, flow| {
             let (a, b) = (&left.tensor, &right.tensor);

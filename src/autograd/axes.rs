@@ -1,5 +1,7 @@
 //! Operations along one axis.
 
+use ndarray::ArrayD;
+
 use super::shapes::check_free_axis;
 use super::{Operand, Tape, Var};
 use crate::ops::{self, binary, unary};
@@ -9,7 +11,7 @@ use crate::shape::{fold, with_axis, without_axis};
 use crate::{Groups, Recorded, Reduction, Result, Tensor};
 
 /// The sums along `axis`, which stays with a size of 1.
-pub(super) fn sums_along(x: Tensor, axis: usize) -> Result<Tensor> {
+fn sums_along(x: Tensor, axis: usize) -> Result<Tensor> {
     let shape = with_axis(x.shape(), axis, 1);
     ops::sum_to(x, &shape)
 }
@@ -53,14 +55,51 @@ impl Tape {
 
     /// The largest value along `axis`. Of equals, the first takes the gradient.
     pub fn max<X: Operand>(&self, x: &X, axis: usize) -> Result<Like<X, Var>> {
-        let input = self.take("max", x)?;
+        self.reduce_axis("max", x, axis, Reduction::Max)
+    }
+
+    /// The smallest value along `axis`. Of equals, the first takes the gradient.
+    pub fn min<X: Operand>(&self, x: &X, axis: usize) -> Result<Like<X, Var>> {
+        self.reduce_axis("min", x, axis, Reduction::Min)
+    }
+
+    /// `log(sum(exp(x)))` along `axis`, without overflow. A line of -inf gives -inf, and no gradient.
+    pub fn logsumexp<X: Operand>(&self, x: &X, axis: usize) -> Result<Like<X, Var>> {
+        self.reduce_axis("logsumexp", x, axis, Reduction::LogSumExp)
+    }
+
+    /// The `k` largest values along `axis`, largest first, and where they lie. Of equals the first wins.
+    ///
+    /// # Errors
+    /// Also if the axis is shorter than `k`, or holds NaN.
+    #[expect(clippy::type_complexity, reason = "both results have the form of `x`")]
+    pub fn topk<X: Operand>(
+        &self,
+        x: &X,
+        axis: usize,
+        k: usize,
+    ) -> Result<(Like<X, Var>, Like<X, ArrayD<usize>>)> {
+        let input = self.take("topk", x)?;
+        check_free_axis("topk", x, input.shape(), axis)?;
+        let places = ops::places_of_largest(&input.tensor, axis, k)?;
+        Ok((x.form().wrap(self.gather(&input, axis, &places)?), x.form().wrap(places)))
+    }
+
+    fn reduce_axis<X: Operand>(
+        &self,
+        operation: &str,
+        x: &X,
+        axis: usize,
+        reduction: Reduction,
+    ) -> Result<Like<X, Var>> {
+        let input = self.take(operation, x)?;
         let shape = input.shape().to_vec();
-        check_free_axis("max", x, &shape, axis)?;
+        check_free_axis(operation, x, &shape, axis)?;
         let outer = fold(&shape, axis).0;
         let (rows, inner) = fold(&shape, axis + 1);
         let groups = Groups::by_sizes(&vec![shape[axis]; outer])?;
         let Recorded { output, record } =
-            groups.reduce_train(&input.tensor.reshape(&[rows, inner])?, Reduction::Max)?;
+            groups.reduce_train(&input.tensor.reshape(&[rows, inner])?, reduction)?;
         let y = output.reshape(&without_axis(&shape, axis))?;
         let backward =
             move |d: Tensor| record.backward(&d.reshape(&[outer, inner])?)?.reshape(&shape);

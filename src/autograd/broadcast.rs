@@ -1,18 +1,17 @@
 //! The shapes that operands may be broadcast to.
 
 use crate::error::check_size;
-use crate::packed::{Batch, Form, check_same_rows, warn_of_plain_rows};
+use crate::packed::{Sequences, check_same_rows, warn_of_plain_rows};
 use crate::{Error, Result, ops};
 
 /// The shape that both operands stretch to. A ragged one must keep its tokens on axis 0.
 pub fn common_shape(
     operation: &str,
-    a: &impl Batch,
+    a_ragged: Option<&dyn Sequences>,
     a_shape: &[usize],
-    b: &impl Batch,
+    b_ragged: Option<&dyn Sequences>,
     b_shape: &[usize],
 ) -> Result<Vec<usize>> {
-    let (a_ragged, b_ragged) = (a.form().sequences(), b.form().sequences());
     check_same_rows(operation, a_ragged, b_ragged)?;
     let mismatch = |expected: &str| {
         Error::invalid(operation, expected, format!("{a_shape:?} and {b_shape:?}"))

@@ -5,7 +5,7 @@ use crate::primitives::{Binary, Unary};
 use crate::{Result, Tensor};
 
 /// A function of one operand.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Function {
     pub forward: Unary,
     /// It takes the output's gradient and what is `saved`, and gives the input's gradient.
@@ -14,7 +14,7 @@ pub struct Function {
 }
 
 /// What a [`Function`] saves for its backward pass.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Saved {
     Input,
     Output,
@@ -22,21 +22,33 @@ pub enum Saved {
 
 impl Function {
     /// A function whose derivative is written in terms of its input.
-    pub fn by_input(forward: Unary, backward: Binary) -> Self {
+    pub const fn by_input(forward: Unary, backward: Binary) -> Self {
         Self { forward, backward, saved: Saved::Input }
     }
 
     /// A function whose derivative is written in terms of its output.
-    pub fn by_output(forward: Unary, backward: Binary) -> Self {
+    pub const fn by_output(forward: Unary, backward: Binary) -> Self {
         Self { forward, backward, saved: Saved::Output }
     }
 }
+
+pub const TANH: Function = Function::by_output(Unary::Tanh, Binary::TanhBackward);
+pub const SIGMOID: Function = Function::by_output(Unary::Sigmoid, Binary::SigmoidBackward);
+pub const RELU: Function = Function::by_output(Unary::Relu, Binary::ReluBackward);
+pub const EXP: Function = Function::by_output(Unary::Exp, Binary::Mul);
+pub const SQRT: Function = Function::by_output(Unary::Sqrt, Binary::SqrtBackward);
+pub const LOG: Function = Function::by_input(Unary::Log, Binary::Div);
+pub const ABS: Function = Function::by_input(Unary::Abs, Binary::AbsBackward);
+pub const SOFTPLUS: Function = Function::by_input(Unary::Softplus, Binary::SoftplusBackward);
+pub const LOG_SIGMOID: Function = Function::by_input(Unary::LogSigmoid, Binary::LogSigmoidBackward);
+pub const GELU: Function = Function::by_input(Unary::Gelu, Binary::GeluBackward);
+pub const SILU: Function = Function::by_input(Unary::Silu, Binary::SiluBackward);
 
 /// From the result's gradient and both operands to the gradient of one of them, before any summing.
 type Partial = fn(Tensor, &Tensor, &Tensor) -> Result<Tensor>;
 
 /// A function of two operands, `a` and `b`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Operator {
     pub forward: Binary,
     pub by_a: Partial,
@@ -79,6 +91,13 @@ pub const MAXIMUM: Operator = Operator {
 /// The smaller side gets the gradient that the maximum gives to the larger.
 pub const MINIMUM: Operator =
     Operator { forward: Binary::Min, by_a: MAXIMUM.by_b, by_b: MAXIMUM.by_a };
+
+/// `a`, with zeros where the constant `b` is not zero.
+pub const UNLESS: Operator = Operator {
+    forward: Binary::MaskedFill(0.0),
+    by_a: |d, _, b| binary(Binary::MaskedFill(0.0), d, b),
+    by_b: |_, _, _| unreachable!("a mask wants no gradient"),
+};
 
 pub const SQUARED_ERROR: Operator = Operator {
     forward: Binary::SquaredError,

@@ -21,6 +21,15 @@ impl Flow<'_> {
         }
     }
 
+    /// Adds one gradient to each of several values.
+    pub fn add_each(
+        &mut self,
+        to: impl IntoIterator<Item = Source>,
+        gradients: impl IntoIterator<Item = Tensor>,
+    ) -> Result<()> {
+        to.into_iter().zip(gradients).try_for_each(|(to, gradient)| self.add_tensor(to, gradient))
+    }
+
     fn add_tensor(&mut self, to: Source, gradient: Tensor) -> Result<()> {
         match to {
             Source::Nowhere => Ok(()),

@@ -5,8 +5,7 @@ use crate::error::check_probability;
 use crate::indices::Indices;
 use crate::packed::{Arrangement, Flags, Form, Like, Packing, Padding, Plain, Ragged, RowMap};
 use crate::rnn::{Draws, RnnOutput, flags_of};
-use crate::shape::check_features;
-use crate::{Dropout, LayerNorm, LinearRef, Recorded, Result, Rnn, State};
+use crate::{Conv1d, Dropout, LayerNorm, LinearRef, Recorded, Result, Rnn, State, ops};
 
 impl Tape {
     /// A [`Linear`](crate::Linear) layer on the last axis.
@@ -37,12 +36,32 @@ impl Tape {
     /// Layer normalisation over the last axis.
     pub fn layer_norm<X: Operand>(&self, layer: &LayerNorm, x: &X) -> Result<Like<X, Var>> {
         let input = self.take("layer_norm", x)?;
-        let axis = check_features("layer_norm: input", input.shape(), layer.weight.shape()[0])?;
-        super::shapes::check_free_axis("layer_norm", x, input.shape(), axis)?;
-        layer.check_epsilon()?;
-        let standard = self.standardize(&input, layer.epsilon)?;
-        let scaled = self.mul(&standard, &layer.weight)?;
-        Ok(x.form().wrap(self.add(&scaled, &layer.bias)?))
+        let output = layer.apply(&input.tensor, x.form().sequences().is_some())?;
+        let (weight, bias, epsilon) = (layer.weight.var(), layer.bias.var(), layer.epsilon);
+        let wanted = [&input, &weight, &bias].into_iter().any(Var::wants_gradient);
+        Ok(x.form().wrap(self.record(wanted, output, move |d, flow| {
+            let gradients = ops::layer_norm_backward(d, &input.tensor, &weight.tensor, epsilon)?;
+            flow.add_each([input.source, weight.source, bias.source], gradients)
+        })))
+    }
+
+    /// A [`Conv1d`] along each sequence.
+    pub fn conv1d<L: Arrangement>(
+        &self,
+        layer: &Conv1d,
+        x: &impl Operand<Form = L>,
+    ) -> Result<Ragged<Var, L>> {
+        let input = self.take("conv1d", x)?;
+        let Recorded { output, record } = layer.run(&input.tensor, x.form())?;
+        let (source, weight, bias) =
+            (input.source, layer.weight().var(), layer.bias().map(Var::from));
+        output.map(|rows| {
+            self.record(true, rows.clone(), move |d, flow| {
+                flow.add(source, || record.input_gradient(&d))?;
+                flow.add(weight.source, || record.weight_gradient(&d))?;
+                bias.map_or(Ok(()), |bias| flow.add(bias.source, || ops::sum_to(d, bias.shape())))
+            })
+        })
     }
 
     /// Element-wise dropout with probability `p`, if this tape has dropout on.

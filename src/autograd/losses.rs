@@ -1,11 +1,18 @@
 //! Losses on the tape.
 
+use std::sync::Arc;
+
 use super::derivatives::{BINARY_CROSS_ENTROPY, KL_TERM, Operator, SQUARED_ERROR, SUB};
 use super::{Operand, Tape, Var};
 use crate::error::{check_shape, ensure};
 use crate::nn::{Targets, Total};
 use crate::packed::{Form, Ids, Sequences, check_paired_rows};
 use crate::{CrossEntropy, Error, LinearRef, Loss, Recorded, Result};
+
+/// The arrangement of a loss's rows, if it has one for each token of a ragged batch.
+fn tokens_of(total: Loss, sequences: Option<&dyn Sequences>) -> Option<Arc<dyn Sequences>> {
+    sequences.filter(|_| total == Loss::PerToken).map(Sequences::shared)
+}
 
 /// The target of an element-wise loss has the shape of the prediction, or is a single `f32`.
 impl Tape {
@@ -16,8 +23,10 @@ impl Tape {
     }
 
     fn total(&self, losses: &Var, sequences: Option<&dyn Sequences>, total: Loss) -> Result<Var> {
+        let tokens = tokens_of(total, sequences);
         let total = Total::new(total, losses.shape(), sequences, losses.tensor.len() as f64)?;
-        Ok(self.record_unary(losses, total.forward(&losses.tensor)?, move |d| total.backward(&d)))
+        let output = total.forward(&losses.tensor)?;
+        Ok(Var { tokens, ..self.record_unary(losses, output, move |d| total.backward(&d)) })
     }
 
     /// The cross-entropy of `logits`, `[.., classes]`, against `targets`, `[..]`. Unlike in PyTorch
@@ -29,10 +38,11 @@ impl Tape {
         options: impl Into<CrossEntropy>,
     ) -> Result<Var> {
         let input = self.take("cross_entropy", logits)?;
-        let targets =
-            Targets::new(options.into(), targets, input.shape(), logits.form().sequences())?;
+        let (options, sequences) = (options.into(), logits.form().sequences());
+        let tokens = tokens_of(options.loss, sequences.or(targets.form().sequences()));
+        let targets = Targets::new(options, targets, input.shape(), sequences)?;
         let (output, kept) = (targets.forward(&input.tensor)?, input.tensor.clone());
-        Ok(self.record_unary(&input, output, move |d| targets.backward(kept, &d)))
+        Ok(Var { tokens, ..self.record_unary(&input, output, move |d| targets.backward(kept, &d)) })
     }
 
     /// [`Self::linear`] and [`Self::cross_entropy`] in one, which never holds all the logits.
@@ -44,16 +54,19 @@ impl Tape {
         options: impl Into<CrossEntropy>,
     ) -> Result<Var> {
         let (layer, input) = (layer.into(), self.take("linear_cross_entropy", x)?);
-        let prepared = layer.prepare(input.tensor.clone(), x.form(), targets, options.into())?;
+        let options = options.into();
+        let tokens = tokens_of(options.loss, x.form().sequences().or(targets.form().sequences()));
+        let prepared = layer.prepare(input.tensor.clone(), x.form(), targets, options)?;
         if !self.is_recording() {
-            return Ok(self.record(false, prepared.forward()?, |_, _| Ok(())));
+            return Ok(Var { tokens, ..self.record(false, prepared.forward()?, |_, _| Ok(())) });
         }
         let Recorded { output, record } = prepared.forward_train()?;
         let source = input.source;
-        Ok(self.record(true, output, move |d, flow| {
+        let loss = self.record(true, output, move |d, flow| {
             let d_input = record.backward(&d, flow.gradients)?;
             flow.add(source, || Ok(d_input))
-        }))
+        });
+        Ok(Var { tokens, ..loss })
     }
 
     /// `(prediction - target)²`, as PyTorch's `mse_loss`.

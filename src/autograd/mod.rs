@@ -16,6 +16,8 @@
 //! # Ok::<(), packrnn::Error>(())
 //! ```
 
+pub mod expression;
+
 mod arithmetic;
 mod attention;
 mod axes;
@@ -29,6 +31,8 @@ mod losses;
 mod masks;
 mod norms;
 mod products;
+mod scans;
+mod sequence_losses;
 mod sequences;
 mod shapes;
 mod tape;
@@ -37,5 +41,6 @@ mod var;
 
 pub use attention::{Attended, Attention, Memory, Score};
 pub use check::GradientCheck;
+pub use scans::Direction;
 pub use tape::Tape;
 pub use var::{Operand, Var};

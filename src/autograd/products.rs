@@ -42,8 +42,8 @@ impl Tape {
             ([a_batch @ .., _, _], [b_batch @ .., _, _])
                 if a_ragged.is_none() || !a_batch.is_empty() =>
             {
-                let batch =
-                    common_shape("matmul", a, a_batch, b, b_batch).map_err(|_| mismatch())?;
+                let batch = common_shape("matmul", a_ragged, a_batch, b_ragged, b_batch)
+                    .map_err(|_| mismatch())?;
                 self.batched_product(left.clone(), right.clone(), &batch)?
             }
             _ => return Err(mismatch()),

@@ -3,7 +3,7 @@
 use super::{Operand, Tape, Var};
 use crate::error::check_shape;
 use crate::indices::Indices;
-use crate::packed::{Arrangement, Form, Ids, Packing, Padding, Plain, Ragged, RowMap};
+use crate::packed::{Arrangement, Form, Ids, Packing, Padding, Plain, Ragged, RowMap, Window};
 use crate::{
     CattedSequence, Error, Groups, Offsets, PackedSequence, Recorded, Reduction, Result, ops,
 };
@@ -120,6 +120,15 @@ impl Tape {
         self.rearrange("roll", x, &RowMap::roll(x.form(), shift))
     }
 
+    /// Each sequence moved `steps` later, with zeros in the gap.
+    pub fn shift<L: Arrangement>(
+        &self,
+        x: &impl Operand<Form = L>,
+        steps: isize,
+    ) -> Result<Ragged<Var, L>> {
+        self.rearrange("shift", x, &RowMap::shift(x.form(), steps))
+    }
+
     /// The first `most` steps of each sequence.
     pub fn truncate<L: Arrangement>(
         &self,
@@ -169,6 +178,18 @@ impl Tape {
         self.rearrange("join", &rows, &map)
     }
 
+    /// Each sequence of `first`, followed by the one of the same number in `second`.
+    pub fn join_in_time<L: Arrangement>(
+        &self,
+        first: &impl Operand<Form = L>,
+        second: &impl Operand<Form = L>,
+    ) -> Result<Ragged<Var, L>> {
+        let (operation, map) = ("join_in_time", RowMap::join_in_time(first.form(), second.form())?);
+        let rows =
+            self.join_vars(&[self.take(operation, first)?, self.take(operation, second)?], 0)?;
+        self.rearrange(operation, &rows, &map)
+    }
+
     /// From `[N, ..]` to `[groups, ..]`: a scatter or segment reduction.
     pub fn reduce(&self, x: &impl Operand, groups: &Groups, reduction: Reduction) -> Result<Var> {
         let input = self.take("reduce", x)?;
@@ -180,6 +201,18 @@ impl Tape {
     /// `[B, ..]`: each sequence reduced over time.
     pub fn pool(&self, x: &impl Operand<Form: Arrangement>, reduction: Reduction) -> Result<Var> {
         self.reduce(x, &Groups::by_sequence(x.form())?, reduction)
+    }
+
+    /// Each window's rows, reduced to one. See [`Ragged::pool_windows`].
+    pub fn pool_windows<L: Arrangement>(
+        &self,
+        x: &impl Operand<Form = L>,
+        window: Window,
+        reduction: Reduction,
+    ) -> Result<Ragged<Var, L>> {
+        let (onto, taps, groups) = window.pooling(x.form())?;
+        let rows = self.move_rows("pool_windows", x, &taps)?;
+        Ok(Ragged::trusted(self.reduce(&rows, &groups, reduction)?, onto))
     }
 
     /// Pools word pieces into words. See [`Ragged::pool_words`].
@@ -218,7 +251,7 @@ impl Tape {
         }))
     }
 
-    /// `[live, ..]`: the rows of one step of a pack, for a loop of your own.
+    /// `[live, ..]`: the rows of one step of a pack, for a loop that [`Self::scan`] does not suit.
     ///
     /// Unlike everywhere else, the rows go from the longest sequence to the shortest, so that those
     /// that end are the last. [`Self::select_rows`] by `sorted_indices` puts a state in that order.

@@ -7,6 +7,7 @@ use crate::error::{check_shape, ensure};
 use crate::packed::{
     Batch, Form, Ids, Like, Plain, RowMap, check_ids, check_paired_rows, check_same_rows,
 };
+use crate::parts::part;
 use crate::shape::{check_axis, fold, with_axis, without_axis};
 use crate::{Error, Result, ops};
 
@@ -119,6 +120,36 @@ impl Tape {
         Ok(x.form().wrap(Var { sequences, ..part }))
     }
 
+    /// `x` cut along `axis` into equal parts, as many as the pattern has: `let [i, f, g, o] = ..`.
+    ///
+    /// # Errors
+    /// Also unless the parts are equal.
+    pub fn chunk<const PARTS: usize, X: Operand>(
+        &self,
+        x: &X,
+        axis: usize,
+    ) -> Result<[Like<X, Var>; PARTS]> {
+        let input = self.take("chunk", x)?;
+        check_free_axis("chunk", x, input.shape(), axis)?;
+        let parts = self.equal_parts(&input, axis, PARTS)?;
+        Ok(std::array::from_fn(|index| x.form().wrap(parts[index].clone())))
+    }
+
+    fn equal_parts(&self, x: &Var, axis: usize, count: usize) -> Result<Vec<Var>> {
+        let (len, source) = (x.shape()[axis], x.source);
+        let expected = format_args!("an axis that divides into {count} equal parts");
+        let found = format_args!("axis {axis} of {:?}", x.shape());
+        ensure(count > 0 && len.is_multiple_of(count), "chunk", expected, found)?;
+        let ranges = Vec::from_iter((0..count).map(|index| part(len, 1, count, index)));
+        let (shape, location) = (with_axis(x.shape(), axis, len / count), x.tensor.location());
+        let parts = ops::slices(&x.tensor, axis, &ranges)?;
+        Ok(self.record_all(x.wants_gradient(), parts, move |d, flow| {
+            let or_zeros = |d: Option<_>| d.map_or_else(|| ops::filled(location, &shape, 0.0), Ok);
+            let d = d.into_iter().map(or_zeros).collect::<Result<Vec<_>>>()?;
+            flow.add(source, || ops::concatenate(&Vec::from_iter(&d), axis))
+        }))
+    }
+
     /// Joins `parts` along an axis that they have. To mix in a constant, make it a [`Var::from`] it.
     pub fn concatenate<'a, X: Operand + 'a>(
         &self,
@@ -175,10 +206,7 @@ impl Tape {
             start = end;
         }
         Ok(self.record(!sources.is_empty(), output, move |d, flow| {
-            for (source, d_part) in sources.into_iter().zip(ops::slices(&d, axis, &ranges)?) {
-                flow.add(source, || Ok(d_part))?;
-            }
-            Ok(())
+            flow.add_each(sources, ops::slices(&d, axis, &ranges)?)
         }))
     }
 

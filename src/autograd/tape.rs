@@ -180,7 +180,7 @@ impl Tape {
         let nodes = &mut self.log.borrow_mut().nodes;
         let source = if tracked { Source::Node(*nodes) } else { Source::Nowhere };
         *nodes += usize::from(tracked);
-        Var { tensor, source, tape: Some(self.id), sequences: None }
+        Var::new(tensor, source, Some(self.id))
     }
 
     /// Records an operation with several results, if a gradient is `wanted` through it.
@@ -233,7 +233,7 @@ impl Tape {
     pub(super) fn record_reshape(&self, x: &Var, shape: &[usize]) -> Result<Var> {
         let (tensor, key) = (x.tensor.reshape(shape)?, (x.source, shape.to_vec()));
         if let Some(&source) = self.log.borrow().reshaped.get(&key) {
-            return Ok(Var { tensor, source, tape: Some(self.id), sequences: None });
+            return Ok(Var::new(tensor, source, Some(self.id)));
         }
         let old = x.shape().to_vec();
         let result = self.record_unary(x, tensor, move |d| d.reshape(&old));

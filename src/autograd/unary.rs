@@ -3,7 +3,7 @@
 use ndarray::{ArrayRef, Dimension};
 
 use super::broadcast::common_shape;
-use super::derivatives::{Function, Saved};
+use super::derivatives::{self, Function, Saved};
 use super::{Operand, Tape, Var};
 use crate::error::{check_shape, ensure};
 use crate::packed::{Form, Like};
@@ -13,37 +13,69 @@ use crate::{Result, Tensor, ops};
 impl Tape {
     /// The hyperbolic tangent.
     pub fn tanh<X: Operand>(&self, x: &X) -> Result<Like<X, Var>> {
-        self.unary("tanh", x, Function::by_output(Unary::Tanh, Binary::TanhBackward))
+        self.unary("tanh", x, derivatives::TANH)
     }
 
     /// The logistic function.
     pub fn sigmoid<X: Operand>(&self, x: &X) -> Result<Like<X, Var>> {
-        self.unary("sigmoid", x, Function::by_output(Unary::Sigmoid, Binary::SigmoidBackward))
+        self.unary("sigmoid", x, derivatives::SIGMOID)
     }
 
     /// `max(x, 0)`.
     pub fn relu<X: Operand>(&self, x: &X) -> Result<Like<X, Var>> {
-        self.unary("relu", x, Function::by_output(Unary::Relu, Binary::ReluBackward))
+        self.unary("relu", x, derivatives::RELU)
+    }
+
+    /// `x`, or `slope * x` below zero. PyTorch's default slope is 0.01.
+    pub fn leaky_relu<X: Operand>(&self, x: &X, slope: f32) -> Result<Like<X, Var>> {
+        let function =
+            Function::by_input(Unary::LeakyRelu(slope), Binary::LeakyReluBackward(slope));
+        self.unary("leaky_relu", x, function)
+    }
+
+    /// `x` times the normal distribution's probability below `x`: PyTorch's default, exact GELU.
+    pub fn gelu<X: Operand>(&self, x: &X) -> Result<Like<X, Var>> {
+        self.unary("gelu", x, derivatives::GELU)
+    }
+
+    /// `x * sigmoid(x)`.
+    pub fn silu<X: Operand>(&self, x: &X) -> Result<Like<X, Var>> {
+        self.unary("silu", x, derivatives::SILU)
+    }
+
+    /// `log(1 + exp(x))`, without overflow.
+    pub fn softplus<X: Operand>(&self, x: &X) -> Result<Like<X, Var>> {
+        self.unary("softplus", x, derivatives::SOFTPLUS)
+    }
+
+    /// `log(sigmoid(x))`, without underflow.
+    pub fn log_sigmoid<X: Operand>(&self, x: &X) -> Result<Like<X, Var>> {
+        self.unary("log_sigmoid", x, derivatives::LOG_SIGMOID)
+    }
+
+    /// `-x`.
+    pub fn neg<X: Operand>(&self, x: &X) -> Result<Like<X, Var>> {
+        Ok(x.form().wrap(self.mul(&self.take("neg", x)?, &-1.0)?))
     }
 
     /// `e` to the power `x`.
     pub fn exp<X: Operand>(&self, x: &X) -> Result<Like<X, Var>> {
-        self.unary("exp", x, Function::by_output(Unary::Exp, Binary::Mul))
+        self.unary("exp", x, derivatives::EXP)
     }
 
     /// The square root.
     pub fn sqrt<X: Operand>(&self, x: &X) -> Result<Like<X, Var>> {
-        self.unary("sqrt", x, Function::by_output(Unary::Sqrt, Binary::SqrtBackward))
+        self.unary("sqrt", x, derivatives::SQRT)
     }
 
     /// The natural logarithm.
     pub fn log<X: Operand>(&self, x: &X) -> Result<Like<X, Var>> {
-        self.unary("log", x, Function::by_input(Unary::Log, Binary::Div))
+        self.unary("log", x, derivatives::LOG)
     }
 
     /// The absolute value.
     pub fn abs<X: Operand>(&self, x: &X) -> Result<Like<X, Var>> {
-        self.unary("abs", x, Function::by_input(Unary::Abs, Binary::AbsBackward))
+        self.unary("abs", x, derivatives::ABS)
     }
 
     /// `x` to the power `exponent`.
@@ -73,7 +105,8 @@ impl Tape {
         value: f32,
     ) -> Result<Like<X, Var>> {
         let (input, mask) = (self.take("masked_fill", x)?, Tensor::from(mask.mapv(f32::from)));
-        let shape = common_shape("masked_fill", x, input.shape(), &mask, mask.shape())?;
+        let shape =
+            common_shape("masked_fill", x.form().sequences(), input.shape(), None, mask.shape())?;
         check_shape("masked_fill: mask", &shape, input.shape())?;
         let mask = mask.moved_to(input.tensor.location())?;
         let fill = move |x: Tensor, value| ops::binary(Binary::MaskedFill(value), x, &mask);

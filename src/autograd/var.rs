@@ -1,7 +1,9 @@
 //! Values on a tape, and what can stand for one.
 
+use std::sync::Arc;
+
 use crate::indices::Indices;
-use crate::packed::{Arrangement, Batch, Data, Floats, Ragged, plain_batch};
+use crate::packed::{Arrangement, Batch, Data, Floats, Ragged, Sequences, plain_batch};
 use crate::{Error, Gradients, Param, Result, State, Tensor};
 
 /// Where a value's gradient goes.
@@ -24,9 +26,15 @@ pub struct Var {
     /// In a state from `rnn_step`, the sequence of each row. It lets a row keep its locked dropout
     /// masks when a loop drops or reorders rows.
     pub(super) sequences: Option<Indices>,
+    /// In per-token losses of a ragged batch, its arrangement. It lets arithmetic pair the two.
+    pub(super) tokens: Option<Arc<dyn Sequences>>,
 }
 
 impl Var {
+    pub(super) fn new(tensor: Tensor, source: Source, tape: Option<u64>) -> Self {
+        Self { tensor, source, tape, sequences: None, tokens: None }
+    }
+
     /// The numbers.
     pub fn value(&self) -> &Tensor {
         &self.tensor
@@ -48,7 +56,7 @@ impl Var {
     /// The same numbers as a constant, through which no gradient flows. Any tape takes it.
     #[must_use]
     pub fn detach(&self) -> Self {
-        self.tensor.clone().into()
+        Self { tokens: self.tokens.clone(), ..self.tensor.clone().into() }
     }
 
     pub(super) fn wants_gradient(&self) -> bool {
@@ -58,14 +66,14 @@ impl Var {
 
 impl From<Tensor> for Var {
     fn from(tensor: Tensor) -> Self {
-        Self { tensor, source: Source::Nowhere, tape: None, sequences: None }
+        Self::new(tensor, Source::Nowhere, None)
     }
 }
 
 impl From<&Param> for Var {
     fn from(param: &Param) -> Self {
         let source = param.handle().map_or(Source::Nowhere, Source::Param);
-        Self { tensor: param.value().clone(), source, tape: None, sequences: None }
+        Self::new(param.value().clone(), source, None)
     }
 }
 

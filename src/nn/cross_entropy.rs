@@ -16,7 +16,7 @@ use crate::{Error, Result, Tensor, ops};
 /// ```
 #[derive(Clone, Debug)]
 pub struct CrossEntropy {
-    loss: Loss,
+    pub(crate) loss: Loss,
     ignore_index: Option<i128>,
     class_weights: Option<Vec<f32>>,
     label_smoothing: f32,

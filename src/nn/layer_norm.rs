@@ -1,11 +1,12 @@
 //! Layer normalisation.
 
-use crate::device::HOST;
 use crate::error::{check_positive, ensure};
-use crate::{Param, Result, Tensor, ops};
+use crate::packed::{Floats, Form, Like};
+use crate::shape::check_features;
+use crate::{Error, Param, Result, Tensor, ops};
 
-/// The parameters of PyTorch's `nn.LayerNorm` over the last axis, for
-/// [`Tape::layer_norm`](crate::Tape::layer_norm): `weight` and `bias`, each `[features]`.
+/// PyTorch's `nn.LayerNorm` over the last axis. Its parameters are `weight` and `bias`, each `[features]`.
+/// [`Tape::layer_norm`](crate::Tape::layer_norm) trains it.
 #[derive(Clone, Debug)]
 pub struct LayerNorm {
     pub(crate) weight: Param,
@@ -22,8 +23,8 @@ impl LayerNorm {
     /// If `features` is zero or too large.
     pub fn new(features: usize) -> Result<Self> {
         check_positive("layer_norm: features", features)?;
-        let (zeros, ones) = (Tensor::zeros(&[features])?, ops::filled(HOST, &[features], 1.0)?);
-        Ok(Self { weight: Param::new(ones), bias: Param::new(zeros), epsilon: 1e-5 })
+        let (weight, bias) = (Param::filled(&[features], 1.0)?, Param::filled(&[features], 0.0)?);
+        Ok(Self { weight, bias, epsilon: 1e-5 })
     }
 
     /// `[features]`.
@@ -34,6 +35,27 @@ impl LayerNorm {
     /// `[features]`.
     pub fn bias(&self) -> &Param {
         &self.bias
+    }
+
+    /// Normalises each line of `[.., features]`.
+    ///
+    /// # Errors
+    /// If the last axis has another size, or epsilon is not positive.
+    pub fn forward<X: Floats>(&self, x: &X) -> Result<Like<X, Tensor>> {
+        Ok(x.form().wrap(self.apply(&x.tensor(), x.form().sequences().is_some())?))
+    }
+
+    pub(crate) fn apply(&self, x: &Tensor, is_ragged: bool) -> Result<Tensor> {
+        let features = self.weight.shape()[0];
+        if check_features("layer_norm: input", x.shape(), features)? == 0 && is_ragged {
+            return Err(Error::shape(
+                "layer_norm: ragged input",
+                format!("[N, .., {features}]"),
+                x.shape(),
+            ));
+        }
+        self.check_epsilon()?;
+        ops::layer_norm(x, self.weight.value(), self.bias.value(), self.epsilon)
     }
 
     pub(crate) fn check_epsilon(&self) -> Result<()> {

@@ -12,7 +12,8 @@ pub enum Loss {
     Mean,
     /// The sum over all tokens, a scalar.
     Sum,
-    /// Each token's loss, in the order of the data's rows.
+    /// Each token's loss, in the order of the data's rows. Those of a ragged batch can go straight into
+    /// arithmetic with a batch of the same arrangement, such as one of weights.
     PerToken,
     /// `[B]`: each sequence's sum. If the input is not ragged, its first axis counts the sequences.
     PerSequence,

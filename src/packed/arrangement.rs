@@ -1,6 +1,8 @@
 //! The forms that data can have: plain, or arranged so that each row holds one token.
 
 use std::fmt::Debug;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
 
 use crate::error::{ensure, room_for};
 use crate::warn::WarnOnce;
@@ -43,7 +45,7 @@ impl Form for Plain {
 }
 
 /// What all arrangements can say, as a trait object. It is no part of the API.
-pub trait Sequences: Debug + Send + Sync {
+pub trait Sequences: Debug + Send + Sync + UnwindSafe + RefUnwindSafe {
     #[doc(hidden)]
     fn sizes(&self) -> &[usize];
     #[doc(hidden)]
@@ -53,6 +55,9 @@ pub trait Sequences: Debug + Send + Sync {
     /// The order of the sequences within a step, if rows go by step.
     #[doc(hidden)]
     fn order(&self) -> Option<&[usize]>;
+    /// A clone that can be kept.
+    #[doc(hidden)]
+    fn shared(&self) -> Arc<dyn Sequences>;
 }
 
 /// An order of the rows of a ragged batch: [`Packing`](super::Packing) or [`Offsets`](super::Offsets). Clones are cheap.

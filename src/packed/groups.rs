@@ -75,6 +75,12 @@ impl Groups {
         Ok(Self::new(Offsets::from_lengths(lengths)?, rows, count).made_for(Some(sequences)))
     }
 
+    /// The same groups, with the rows of each in the opposite order.
+    pub(crate) fn reversed(&self) -> Self {
+        let backwards = |group| self.members(group).iter().rev().copied();
+        Self { rows: (0..self.count()).flat_map(backwards).collect(), ..self.clone() }
+    }
+
     /// One group for each word, and the words' arrangement. See [`Ragged::pool_words`].
     pub(crate) fn by_word<W: Ids, L: Arrangement>(words: &Ragged<W, L>) -> Result<(Self, L)> {
         check_flat("words", words)?;

@@ -27,6 +27,7 @@ mod reduce;
 mod row_map;
 mod sequence_ops;
 mod untracked;
+mod window;
 
 pub use arrangement::{Arrangement, Form, Plain};
 pub use batch::{Batch, Either, Flags, Floats, Id, Ids, Join, Like};
@@ -38,6 +39,7 @@ pub use ragged::{Data, Ragged};
 pub use reduce::ReduceRecord;
 pub use row_map::RowMap;
 pub use untracked::Untracked;
+pub use window::Window;
 
 pub use crate::primitives::Reduction;
 

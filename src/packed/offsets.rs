@@ -99,6 +99,10 @@ impl Sequences for Offsets {
     fn order(&self) -> Option<&[usize]> {
         None
     }
+
+    fn shared(&self) -> Arc<dyn Sequences> {
+        Arc::new(self.clone())
+    }
 }
 
 impl TryFrom<StoredOffsets> for Offsets {

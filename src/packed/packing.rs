@@ -188,6 +188,10 @@ impl Sequences for Packing {
     fn order(&self) -> Option<&[usize]> {
         Some(self.sorted_indices())
     }
+
+    fn shared(&self) -> Arc<dyn Sequences> {
+        Arc::new(self.clone())
+    }
 }
 
 impl TryFrom<StoredPacking> for Packing {

@@ -213,6 +213,15 @@ impl<L: Arrangement> RowMap<L> {
         })
     }
 
+    /// See [`Ragged::shift`].
+    pub(crate) fn shift(from: &L, steps: isize) -> Self {
+        Self::onto(&[from.row_count()], from.clone(), |sequence, step| {
+            let source = usize::try_from((step as isize).saturating_sub(steps)).ok();
+            let source = source.filter(|&source| source < from.sizes()[sequence]);
+            source.map_or(NO_ROW, |source| from.row(sequence, source))
+        })
+    }
+
     /// See [`Ragged::truncate`].
     pub fn truncate(from: &L, most: usize) -> Result<Self> {
         let lengths: Vec<_> = from.sizes().iter().map(|&length| length.min(most)).collect();
@@ -254,6 +263,24 @@ impl<L: Arrangement> RowMap<L> {
         Self::by_token(&[rows], &lengths, |sequence, step| {
             let (part, sequence, first) = origins[sequence];
             first + part.row(sequence, step)
+        })
+    }
+
+    /// From the rows of `first` and then those of `second` to one batch. See [`Ragged::join_in_time`].
+    pub(crate) fn join_in_time(first: &L, second: &L) -> Result<Self> {
+        let (batch, other) = (first.sizes().len(), second.sizes().len());
+        ensure(
+            batch == other,
+            "join_in_time",
+            format_args!("{batch} sequences on both sides"),
+            other,
+        )?;
+        let lengths = Vec::from_iter(first.sizes().iter().zip(second.sizes()).map(|(a, b)| a + b));
+        Self::by_token(&[first.row_count() + second.row_count()], &lengths, |sequence, step| {
+            match step.checked_sub(first.sizes()[sequence]) {
+                None => first.row(sequence, step),
+                Some(step) => first.row_count() + second.row(sequence, step),
+            }
         })
     }
 }

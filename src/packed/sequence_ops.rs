@@ -42,6 +42,16 @@ impl<T: Untracked, L: Arrangement> Ragged<T, L> {
         self.apply(&RowMap::roll(self.arrangement(), shift))
     }
 
+    /// Each sequence moved `steps` later, or earlier if that is negative. It keeps its length, and zeros
+    /// fill the gap.
+    pub fn shift(&self, steps: isize) -> Result<Ragged<T::Owned, L>>
+    where
+        T::Element: Default,
+    {
+        let map = RowMap::shift(self.arrangement(), steps);
+        Ok(map.ragged(self.data().gather(&map, Some(Default::default()))?))
+    }
+
     /// The first `most` steps of each sequence.
     pub fn truncate(&self, most: usize) -> Result<Ragged<T::Owned, L>> {
         self.apply(&RowMap::truncate(self.arrangement(), most)?)
@@ -83,6 +93,18 @@ impl<T: Untracked, L: Arrangement> Ragged<T, L> {
         let rows =
             T::concatenate_parts(&parts.iter().map(|part| part.data()).collect::<Vec<_>>(), 0)?;
         Ok(map.ragged(rows.gather(&map, None)?))
+    }
+
+    /// Each sequence, followed by the one of the same number in `other`.
+    ///
+    /// # Errors
+    /// If the batches differ in their counts of sequences, or in their trailing axes.
+    pub fn join_in_time(&self, other: &Self) -> Result<Ragged<T::Owned, L>>
+    where
+        T::Owned: Untracked<Owned = T::Owned>,
+    {
+        let map = RowMap::join_in_time(self.arrangement(), other.arrangement())?;
+        Ok(map.ragged(T::concatenate_parts(&[self.data(), other.data()], 0)?.gather(&map, None)?))
     }
 
     /// Each token's features in this batch, then in `other`, along the last axis.

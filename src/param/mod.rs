@@ -1,11 +1,12 @@
 //! Parameters, their gradients, and the named walk over a model's parameters.
 
 mod gradients;
+mod init;
 mod module;
 mod parameter;
 
 pub use gradients::Gradients;
-pub use module::Module;
+pub use module::{Module, Unmatched};
 pub use parameter::Param;
 
 pub use crate::ops::RowGradient;

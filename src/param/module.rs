@@ -9,7 +9,7 @@ use crate::{Device, Error, Result, Tensor};
 /// Anything that has parameters. Optimisers, saving and freezing all go through this one walk.
 ///
 /// [`impl_module!`](crate::impl_module) implements it for a struct of layers. It is also implemented
-/// for a [`Param`], and for an `Option`, `Vec` or `Box` of modules.
+/// for a [`Param`], and for an `Option`, `Vec`, `Box` or tuple of modules.
 pub trait Module {
     /// Every parameter with its dotted name. A tied parameter appears under each of its names.
     fn params(&self) -> Vec<(String, &Param)>;
@@ -44,11 +44,37 @@ pub trait Module {
     /// # Errors
     /// [`Error::Weights`] lists what is missing, unexpected or misshapen. Nothing changes then.
     fn load_weights(&mut self, weights: &Weights) -> Result<()> {
-        let values = match_by_name(&self.params(), weights)?;
-        replace_weights(self.params_mut(), &|param| {
-            Weight::on_device(values.get(&param.id()).unwrap_or(param.value()), param.device())
-        })
+        let (values, _) = match_by_name(&self.params(), weights, true)?;
+        take_values(self.params_mut(), &values)
     }
+
+    /// Takes the values that `weights` has, and leaves the other parameters as they are: PyTorch's
+    /// `strict=False`. Returns the names that only one side has.
+    ///
+    /// # Errors
+    /// [`Error::Weights`] if a tensor is misshapen, or if no name matches at all. Nothing changes then.
+    fn load_matching_weights(&mut self, weights: &Weights) -> Result<Unmatched> {
+        let (values, unmatched) = match_by_name(&self.params(), weights, false)?;
+        take_values(self.params_mut(), &values).map(|()| unmatched)
+    }
+}
+
+/// What [`Module::load_matching_weights`] left out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Unmatched {
+    /// Parameters that have no stored tensor.
+    pub missing: Vec<String>,
+    /// Stored tensors that have no parameter.
+    pub unexpected: Vec<String>,
+}
+
+/// `values` go by the parameters' ids.
+fn take_values(params: Vec<(String, &mut Param)>, values: &BTreeMap<u64, Tensor>) -> Result<()> {
+    replace_weights(params, &|param| match values.get(&param.id()) {
+        Some(value) => Weight::on_device(value, param.device()),
+        None => Ok(param.weight().clone()),
+    })
 }
 
 /// Gives every parameter its new weight, or none if one cannot be made.
@@ -72,7 +98,11 @@ pub(crate) fn keep_only_int8(module: &mut dyn Module) {
 }
 
 /// The tensor in `weights` for each parameter's id.
-fn match_by_name(params: &[(String, &Param)], weights: &Weights) -> Result<BTreeMap<u64, Tensor>> {
+fn match_by_name(
+    params: &[(String, &Param)],
+    weights: &Weights,
+    is_strict: bool,
+) -> Result<(BTreeMap<u64, Tensor>, Unmatched)> {
     let mut found = BTreeMap::new();
     let mut misshapen = Vec::new();
     for (name, param) in params {
@@ -92,11 +122,14 @@ fn match_by_name(params: &[(String, &Param)], weights: &Weights) -> Result<BTree
         .filter(|(name, _)| !known.contains(name))
         .map(|(name, _)| name.into())
         .collect();
-    if !(missing.is_empty() && unexpected.is_empty() && misshapen.is_empty()) {
+    let names_fit =
+        (missing.is_empty() && unexpected.is_empty()) || !(is_strict || found.is_empty());
+    if !names_fit || !misshapen.is_empty() {
         let has_no_tensors = weights.is_empty();
         return Err(Error::Weights { missing, unexpected, misshapen, has_no_tensors });
     }
-    Ok(found.into_iter().map(|(id, (_, tensor))| (id, tensor.clone())).collect())
+    let values = found.into_iter().map(|(id, (_, tensor))| (id, tensor.clone())).collect();
+    Ok((values, Unmatched { missing, unexpected }))
 }
 
 /// Every parameter once, under its first name.
@@ -125,11 +158,21 @@ pub fn distinct_params(module: &(impl Module + ?Sized)) -> Vec<(String, &Param)>
 /// assert_eq!(names, ["embedding.weight", "bias", "output.weight"]);
 /// # Ok::<(), packrnn::Error>(())
 /// ```
+///
+/// A generic struct gives its parameters in square brackets:
+///
+/// ```
+/// struct Twins<M> {
+///     left: M,
+///     right: M,
+/// }
+/// packrnn::impl_module!(impl [M: packrnn::Module] Twins<M> { left, right });
+/// ```
 #[macro_export]
 macro_rules! impl_module {
-    ($type:ty { $($field:ident),* $(,)? }
+    (impl [$($generics:tt)*] $type:ty { $($field:ident),* $(,)? }
         $(tied { $($alias:literal = $owner:ident . $getter:ident ()),* $(,)? })?) => {
-        impl $crate::Module for $type {
+        impl<$($generics)*> $crate::Module for $type {
             fn params(&self) -> ::std::vec::Vec<(::std::string::String, &$crate::Param)> {
                 $crate::impl_module!(@walk params, $($field = &self.$field),*)
                     $($(.chain([($alias.into(), self.$owner.$getter())]))*)?
@@ -140,6 +183,9 @@ macro_rules! impl_module {
                 $crate::impl_module!(@walk params_mut, $($field = &mut self.$field),*).collect()
             }
         }
+    };
+    ($type:ty { $($fields:tt)* } $($tied:tt)*) => {
+        $crate::impl_module!(impl [] $type { $($fields)* } $($tied)*);
     };
     (@walk $method:ident, $($field:ident = $member:expr),*) => {
         ::std::iter::empty()$(.chain($crate::impl_module!(@under $field, $crate::Module::$method($member))))*
@@ -193,6 +239,28 @@ impl<M: Module> Module for Vec<M> {
         numbered(self.iter_mut().map(M::params_mut))
     }
 }
+
+/// A tuple's members are named by number too.
+macro_rules! tuples {
+    ($(($($member:ident $index:tt),*)),*) => {$(
+        impl<$($member: Module),*> Module for ($($member,)*) {
+            fn params(&self) -> Vec<(String, &Param)> {
+                numbered([$(self.$index.params()),*].into_iter())
+            }
+
+            fn params_mut(&mut self) -> Vec<(String, &mut Param)> {
+                numbered([$(self.$index.params_mut()),*].into_iter())
+            }
+        }
+    )*};
+}
+tuples!(
+    (A 0, B 1),
+    (A 0, B 1, C 2),
+    (A 0, B 1, C 2, D 3),
+    (A 0, B 1, C 2, D 3, E 4),
+    (A 0, B 1, C 2, D 3, E 4, F 5)
+);
 
 fn numbered<P>(members: impl Iterator<Item = Vec<(String, P)>>) -> Vec<(String, P)> {
     let under =

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::error::{check_non_negative, check_shape, check_size};
+use crate::error::{check_shape, check_size};
 use crate::ops::{self, Weight};
-use crate::{Device, Result, Rng, Tensor};
+use crate::{Device, Result, Tensor};
 
 /// A number that no other parameter or tape has.
 pub(crate) fn fresh_id() -> u64 {
@@ -31,16 +31,6 @@ impl Param {
     /// the value is.
     pub fn new(value: impl Into<Tensor>) -> Self {
         Self { id: fresh_id(), frozen: false, weight: Weight::new(value.into()) }
-    }
-
-    /// A parameter drawn evenly from `-bound` to `bound`.
-    ///
-    /// # Errors
-    /// If the shape is too large, or the bound is negative or not finite.
-    pub fn uniform(shape: &[usize], bound: f32, rng: &mut Rng) -> Result<Self> {
-        check_non_negative("bound", bound)?;
-        let draws = std::iter::repeat_with(|| rng.uniform(-bound, bound));
-        Ok(Self::new(Tensor::from_values(shape, draws)?))
     }
 
     /// The current value.

@@ -176,12 +176,8 @@ impl RnnConfig {
         Self { orthogonal, ..self }
     }
 
-    /// The width of the output: D·P of the top layer.
-    pub fn output_size(&self) -> usize {
-        self.inputs(self.num_layers)
-    }
-
-    pub(crate) fn layers(&self) -> usize {
+    /// L, the count of layers.
+    pub fn layers(&self) -> usize {
         self.num_layers
     }
 

@@ -15,7 +15,7 @@ impl RnnConfig {
     /// If a size is zero or too large, a probability is out of range, or an option does not suit the cell.
     pub fn build(self, rng: &mut Rng) -> Result<Rnn> {
         let mut rnn = self.build_with(|shape, kind, units| match kind {
-            Kind::Vector { initial, .. } => Ok(Param::new(ops::filled(HOST, shape, initial)?)),
+            Kind::Vector { initial, .. } => Param::filled(shape, initial),
             _ => Param::uniform(shape, (units as f32).sqrt().recip(), rng),
         })?;
         let Rnn { config, directions } = &mut rnn;
@@ -113,14 +113,11 @@ fn with_layer_numbers(cell: Cell, weights: &Weights) -> Weights {
     weights.iter().map(|(name, tensor)| (rename(name), tensor.clone())).collect()
 }
 
-/// A `weight_hh` in which each gate's block has orthonormal columns. Made from normal draws, it is
-/// uniform over such matrices.
+/// A `weight_hh` in which each gate's block has orthonormal columns.
 fn orthogonal_gates(layer: LayerShape, rng: &mut Rng) -> Result<Tensor> {
     let mut gates = Vec::new();
     for _ in 0..layer.cell.gates {
-        let draws = std::iter::repeat_with(|| rng.normal());
-        let columns = Tensor::from_values(&[layer.outputs, layer.units], draws)?;
-        gates.push(ops::swap_axes(&ops::orthonormal_rows(columns)?, 0, 1)?);
+        gates.push(Param::orthogonal(&[layer.units, layer.outputs], 1.0, rng)?.value().clone());
     }
     ops::concatenate(&Vec::from_iter(&gates), 0)
 }

@@ -5,6 +5,7 @@
 
 mod config;
 mod episodes;
+mod getters;
 mod init;
 mod masks;
 mod network;

@@ -266,14 +266,20 @@ impl<'a> TextReader<'a> {
         }
     }
 
+    /// The fields of the next line of a tab-separated file, such as CoNLL-U. A blank line has none.
+    pub fn next_fields(&mut self) -> Result<Option<Vec<String>>> {
+        let Some(line) = self.raw_line()? else { return Ok(None) };
+        let fields: Vec<_> = line.split('\t').map(clean).collect();
+        Ok(Some(if fields.iter().all(String::is_empty) { Vec::new() } else { fields }))
+    }
+
     /// The two sides of the next line of a tab-separated file. A blank line is two empty sides.
     ///
     /// # Errors
     /// If the line has another count of fields, or lacks one of the chosen [columns](Self::columns).
     pub fn next_pair(&mut self) -> Result<Option<[String; 2]>> {
-        let Some(line) = self.raw_line()? else { return Ok(None) };
-        let mut fields: Vec<_> = line.split('\t').map(clean).collect();
-        if fields.iter().all(String::is_empty) {
+        let Some(mut fields) = self.next_fields()? else { return Ok(None) };
+        if fields.is_empty() {
             return Ok(Some(Default::default()));
         }
         if let Some(columns @ [source, target]) = self.columns {

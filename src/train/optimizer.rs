@@ -56,7 +56,7 @@ struct Memory {
 /// The base of the two digits in which a count of steps is stored, each exact in an f32.
 const STEP_BASE: u64 = 1 << 24;
 
-/// SGD, Adam, AdamW or lazy Adam, with PyTorch's formulas and defaults.
+/// SGD, Adam, AdamW, lazy Adam or RMSprop, with PyTorch's formulas and defaults.
 ///
 /// It holds no parameters. Its state goes by their names, so it serves one model, which may be
 /// cloned or reloaded. If it has moments and alternates between modules, it warns on standard error.
@@ -78,7 +78,7 @@ impl Optimizer {
             momentum: 0.0,
             nesterov: false,
             beta1: 0.9,
-            beta2: 0.999,
+            beta2: if rule.is_rmsprop() { 0.99 } else { 0.999 },
             epsilon: 1e-8,
         };
         Self {
@@ -111,7 +111,23 @@ impl Optimizer {
         Self::new(Algorithm::LazyAdam, rate, 0.0)
     }
 
-    /// SGD's momentum.
+    /// RMSprop. Weight decay is added to the gradient.
+    pub fn rmsprop(rate: f32) -> Self {
+        Self::new(Algorithm::Rmsprop, rate, 0.0)
+    }
+
+    /// RMSprop that divides by the gradient's deviation from its mean: PyTorch's `centered=True`.
+    pub fn centered_rmsprop(rate: f32) -> Self {
+        Self::new(Algorithm::CenteredRmsprop, rate, 0.0)
+    }
+
+    /// How slowly RMSprop forgets: 0.99 unless set. In Adam it is the second of the [betas](Self::betas).
+    #[must_use]
+    pub fn alpha(self, alpha: f32) -> Self {
+        Self { plain: Settings { beta2: alpha, ..self.plain }, ..self }
+    }
+
+    /// The momentum of SGD or RMSprop.
     #[must_use]
     pub fn momentum(self, momentum: f32) -> Self {
         Self { plain: Settings { momentum, ..self.plain }, ..self }
@@ -129,7 +145,7 @@ impl Optimizer {
         Self { plain: Settings { beta1: first, beta2: second, ..self.plain }, ..self }
     }
 
-    /// What Adam adds to its denominator: 1e-8 unless set.
+    /// What Adam or RMSprop adds to its denominator: 1e-8 unless set.
     #[must_use]
     pub fn epsilon(self, epsilon: f32) -> Self {
         Self { plain: Settings { epsilon, ..self.plain }, ..self }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{check_non_negative, ensure};
 use crate::ops::{self, Gradient};
-use crate::primitives::{Adam, Momentum, Rule, Update};
+use crate::primitives::{Adam, Momentum, Rmsprop, Rule, Update};
 use crate::{Param, Result, Tensor};
 
 /// The kinds of [`Optimizer`](super::Optimizer).
@@ -20,6 +20,16 @@ pub enum Algorithm {
     Adamw,
     /// [`Optimizer::lazy_adam`](super::Optimizer::lazy_adam).
     LazyAdam,
+    /// [`Optimizer::rmsprop`](super::Optimizer::rmsprop).
+    Rmsprop,
+    /// [`Optimizer::centered_rmsprop`](super::Optimizer::centered_rmsprop).
+    CenteredRmsprop,
+}
+
+impl Algorithm {
+    pub(super) fn is_rmsprop(self) -> bool {
+        matches!(self, Self::Rmsprop | Self::CenteredRmsprop)
+    }
 }
 
 /// The settings for one parameter.
@@ -31,6 +41,7 @@ pub(super) struct Settings {
     pub momentum: f32,
     pub nesterov: bool,
     pub beta1: f32,
+    /// It is also RMSprop's alpha.
     pub beta2: f32,
     pub epsilon: f32,
 }
@@ -39,18 +50,20 @@ impl Settings {
     pub fn check(&self) -> Result<()> {
         check_non_negative("rate", self.rate)?;
         check_non_negative("weight_decay", self.weight_decay)?;
+        let second = if self.rule.is_rmsprop() { "alpha" } else { "betas" };
         for (name, value) in
-            [("momentum", self.momentum), ("betas", self.beta1), ("betas", self.beta2)]
+            [("momentum", self.momentum), ("betas", self.beta1), (second, self.beta2)]
         {
             ensure((0.0..1.0).contains(&value), name, "0 or more, and below 1", value)?;
         }
         ensure(self.epsilon > 0.0, "epsilon", "a positive number", self.epsilon)?;
         ensure(
-            self.momentum == 0.0 || self.rule == Algorithm::Sgd,
+            self.momentum == 0.0 || self.rule == Algorithm::Sgd || self.rule.is_rmsprop(),
             "momentum",
-            "SGD",
+            "SGD or RMSprop",
             format_args!("{:?}", self.rule),
         )?;
+        ensure(!(self.nesterov && self.rule.is_rmsprop()), "nesterov", "SGD", "RMSprop")?;
         ensure(!self.nesterov || self.momentum > 0.0, "nesterov", "a momentum", "none")
     }
 
@@ -59,6 +72,10 @@ impl Settings {
         match self.rule {
             Algorithm::Sgd if self.momentum == 0.0 => &[],
             Algorithm::Sgd => &["momentum_buffer"],
+            Algorithm::Rmsprop if self.momentum == 0.0 => &["square_avg"],
+            Algorithm::Rmsprop => &["square_avg", "momentum_buffer"],
+            Algorithm::CenteredRmsprop if self.momentum == 0.0 => &["square_avg", "grad_avg"],
+            Algorithm::CenteredRmsprop => &["square_avg", "grad_avg", "momentum_buffer"],
             _ => &["exp_avg", "exp_avg_sq"],
         }
     }
@@ -77,13 +94,18 @@ impl Settings {
             && match self.rule {
                 Algorithm::Sgd => !moves_without_gradient,
                 Algorithm::LazyAdam => true,
-                Algorithm::Adam | Algorithm::Adamw => false,
+                _ => false,
             };
         let (rate, rule) = match self.rule {
             Algorithm::Sgd if self.momentum == 0.0 => (self.rate, Rule::Sgd),
             Algorithm::Sgd => {
                 let rule = Momentum { momentum: self.momentum, nesterov: self.nesterov };
                 (self.rate, Rule::Momentum(rule))
+            }
+            Algorithm::Rmsprop | Algorithm::CenteredRmsprop => {
+                let Self { beta2: alpha, epsilon, momentum, .. } = *self;
+                let is_centred = self.rule == Algorithm::CenteredRmsprop;
+                (self.rate, Rule::Rmsprop(Rmsprop { alpha, epsilon, momentum, is_centred }))
             }
             _ => self.adam(step, skips_absent_rows),
         };

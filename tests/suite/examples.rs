@@ -1,5 +1,6 @@
 //! The examples learn their tasks.
 
+use packrnn::text::TextReader;
 use packrnn::{Cell, Layout, Module, Optimizer, Rng};
 
 use crate::support::*;
@@ -10,6 +11,9 @@ mod classifier;
 #[allow(dead_code)]
 #[path = "../../examples/encoder_decoder.rs"]
 mod encoder_decoder;
+#[allow(dead_code)]
+#[path = "../../examples/episodes.rs"]
+mod episodes;
 #[allow(dead_code)]
 #[path = "../../examples/language_model.rs"]
 mod language_model;
@@ -25,6 +29,9 @@ mod serve;
 #[allow(dead_code)]
 #[path = "../../examples/tagger.rs"]
 mod tagger;
+#[allow(dead_code)]
+#[path = "../../examples/transcriber.rs"]
+mod transcriber;
 
 #[test]
 fn the_language_model_learns_alike_in_both_layouts() -> Outcome {
@@ -51,9 +58,27 @@ fn the_classifier_follows_pytorch_for_ten_steps() -> Outcome {
 
 #[test]
 fn the_other_examples_are_over_95_percent_right_on_new_data() -> Outcome {
-    let accuracies =
-        [classifier::train()?, tagger::train()?, matcher::train()?, encoder_decoder::train()?];
+    let accuracies = [
+        classifier::train()?,
+        tagger::train(&tagger::sample())?.0 as f32,
+        transcriber::train()?,
+        episodes::train()?,
+        matcher::train()?,
+        encoder_decoder::train()?,
+    ];
     assert!(accuracies.iter().all(|&accuracy| accuracy > 0.95), "{accuracies:?}");
+    Ok(())
+}
+
+#[test]
+fn the_tagger_reads_the_words_of_conllu_and_names_a_bad_line() -> Outcome {
+    let read = |text: &str| tagger::read_conllu(TextReader::new(text.as_bytes(), "a test")?);
+    let text = "# sent_id = 1\n1-2\tdon't\t_\t_\n1\tdo\tdo\tAUX\t_\n2\tn't\tnot\tPART\n2.1\tgo\tgo\tVERB\n\n\n\
+                1\t10 000\t10 000\tNUM\r\n2\t#\t#\tSYM";
+    let expected = [[("do", "AUX"), ("n't", "PART")], [("10 000", "NUM"), ("#", "SYM")]];
+    assert_eq!(read(text)?, expected.map(|own| own.map(|(word, tag)| (word.into(), tag.into()))));
+    assert!(read("1\ta\ta\tDET\n2 dog dog NOUN").unwrap_err().to_string().contains("line 2"));
+    assert!(read("# only a comment").unwrap_err().to_string().contains("no sentences"));
     Ok(())
 }
 

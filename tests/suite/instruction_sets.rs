@@ -121,8 +121,16 @@ fn the_requested_set_is_the_one_in_use_and_an_unknown_one_is_refused() -> Outcom
 
 #[test]
 fn every_other_set_passes_too() -> Outcome {
-    let topics =
-        ["instruction_sets::", "recurrence::", "regularisers::", "operations::", "optimisers::"];
+    let topics = [
+        "instruction_sets::",
+        "recurrence::",
+        "regularisers::",
+        "operations::",
+        "optimisers::",
+        "crf::",
+        "ctc::",
+        "scans::",
+    ];
     for set in &instruction_sets()?[1..] {
         rerun(&[&topics[..], &["--skip", "every_other_set"]].concat(), &[("PACKRNN_ISA", set)])?;
     }

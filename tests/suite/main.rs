@@ -5,6 +5,8 @@ mod support;
 mod attention_and_search;
 mod bf16;
 mod checkpoints;
+mod crf;
+mod ctc;
 mod damage;
 mod devices;
 mod embeddings;
@@ -14,10 +16,13 @@ mod gpu;
 mod graphs;
 mod instruction_sets;
 mod int8;
+mod layer_norm_cells;
+mod long_sequences;
 mod loops;
 #[cfg(feature = "cli")]
 mod mistakes;
 mod models;
+mod more_operations;
 #[cfg(all(feature = "mpi", feature = "cli"))]
 mod mpi;
 #[cfg(feature = "onnx")]
@@ -25,6 +30,7 @@ mod onnx;
 mod operations;
 mod optimisers;
 mod packing;
+mod parameters;
 #[cfg(feature = "cli")]
 mod program;
 #[cfg(feature = "pytorch")]
@@ -33,8 +39,10 @@ mod readers;
 mod recurrence;
 mod reductions;
 mod regularisers;
+mod resets;
 #[cfg(all(feature = "cli", unix))]
 mod resuming;
+mod scans;
 mod serving;
 #[cfg(all(feature = "cuda", unix))]
 mod stand_in;

@@ -11,13 +11,13 @@ use packrnn::{Reduction, Result, Rng, Tape, Tensor, Var};
 
 use crate::support::*;
 
-const LENGTHS: [usize; 4] = [2, 4, 1, 3];
+pub const LENGTHS: [usize; 4] = [2, 4, 1, 3];
 
-fn targets() -> Array2<i64> {
+pub fn targets() -> Array2<i64> {
     array![[0, 4, 2], [3, 3, 1]]
 }
 
-fn check(file: &str, operation: impl Fn(&str, &Tape, &[Var]) -> Result<Var>) -> Outcome {
+pub fn check(file: &str, operation: impl Fn(&str, &Tape, &[Var]) -> Result<Var>) -> Outcome {
     for (name, case) in cases(file) {
         let tape = Tape::recording();
         let inputs: Vec<_> = (0..)

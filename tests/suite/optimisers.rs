@@ -1,6 +1,6 @@
 //! Optimisers and schedules against PyTorch.
 
-use packrnn::train::{ParamGroup, Plateau, Schedule};
+use packrnn::train::{ParamGroup, Plateau, Schedule, WeightAverage};
 use packrnn::{Embedding, Gradients, Loss, Module, Optimizer, Param, Rng, Tape, Tensor};
 
 use crate::support::*;
@@ -43,6 +43,12 @@ fn optimizer(name: &str) -> Optimizer {
             .group(ParamGroup::new("t*.w*").rate(0.02))
             .group(ParamGroup::new("vector").weight_decay(0.5)),
         "frozen" => Optimizer::adam(0.1),
+        "rmsprop" => Optimizer::rmsprop(0.01),
+        "rmsprop_momentum" => {
+            Optimizer::rmsprop(0.01).alpha(0.9).epsilon(1e-3).weight_decay(0.1).momentum(0.5)
+        }
+        "centered" => Optimizer::centered_rmsprop(0.01),
+        "centered_momentum" => Optimizer::centered_rmsprop(0.01).alpha(0.9).momentum(0.5),
         other => panic!("no optimiser {other}"),
     }
 }
@@ -149,5 +155,18 @@ fn a_field_that_a_module_leaves_out_is_found() -> Outcome {
     let unexpected = gradients.unexpected(&model);
     assert!(gradients.missing(&model).is_empty() && unexpected.len() == 1);
     assert!(unexpected[0].contains("[3]"), "{unexpected:?}");
+    Ok(())
+}
+
+#[test]
+fn an_exponential_average_starts_at_the_first_weights_and_resumes() -> Outcome {
+    let mut average = WeightAverage::new().exponential(0.75);
+    for (weight, expected) in [(8.0, 8.0), (0.0, 6.0), (2.0, 5.0)] {
+        average.update(&Param::filled(&[1], weight)?)?;
+        assert_eq!(get(average.weights(), "").item()?, expected);
+        average =
+            WeightAverage::resume(average.weights().clone(), average.count()).exponential(0.75);
+    }
+    assert_refused(average.exponential(1.5).update(&Param::filled(&[1], 0.0)?), &["decay", "1.5"]);
     Ok(())
 }

@@ -12,6 +12,7 @@ use crate::support::*;
 
 pub const CELLS: [Cell; 5] =
     [Cell::Lstm, Cell::Gru, Cell::GruResetFirst, Cell::RnnTanh, Cell::RnnRelu];
+pub const LAYER_NORM_CELLS: [Cell; 2] = [Cell::LayerNormLstm, Cell::LayerNormGru];
 const TIME_MAJOR: Layout = Layout::TimeMajor;
 
 pub fn check_fixtures(device: &Device, tolerance: f32) -> Outcome {

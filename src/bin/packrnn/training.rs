@@ -64,10 +64,10 @@ pub struct Training {
     /// The seed of the weights, the batches and the dropout [default: 1]
     #[arg(long, value_name = "N", help_heading = "Optimisation")]
     seed: Option<u64>,
-    /// sgd, adam, adamw or lazy-adam
+    /// sgd, adam, adamw, lazy-adam, rmsprop or centered-rmsprop
     #[arg(long, value_parser = named::<Algorithm>, help_heading = "Optimisation")]
     optimizer: Option<Algorithm>,
-    /// The learning rate [default: the preset's, or 0.001 after a change to an Adam and 1 after one to sgd; a resumed run keeps its own]
+    /// The learning rate [default: the preset's, or 0.001 after a change from sgd and 1 after one to sgd; a resumed run keeps its own]
     #[arg(long, help_heading = "Optimisation")]
     rate: Option<f32>,
     /// SGD's momentum

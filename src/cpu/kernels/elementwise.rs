@@ -25,14 +25,28 @@ pub fn binary(threads: Threads, op: Binary, out: &mut [f32], a: Option<&[f32]>, 
 }
 
 fn unary_chunk(op: Unary, out: &mut [f32], x: &[f32]) {
-    let len = out.len();
+    // `on_vectors!` stores a function of each vector of `x`.
+    macro_rules! on_vectors {
+        ($simd:ident, |$x:ident| $y:expr) => {
+            for_spans!($simd, out.len(), |span| {
+                let $x = span.load(x);
+                span.store(out, $y)
+            })
+        };
+    }
     vectorized!(|simd| match op {
-        Unary::Tanh =>
-            for_spans!(simd, len, |span| span.store(out, math::tanh(simd, span.load(x)))),
-        Unary::Sigmoid =>
-            for_spans!(simd, len, |span| span.store(out, math::sigmoid(simd, span.load(x)))),
-        Unary::Exp => for_spans!(simd, len, |span| span.store(out, math::exp(simd, span.load(x)))),
+        Unary::Tanh => on_vectors!(simd, |x| math::tanh(simd, x)),
+        Unary::Sigmoid => on_vectors!(simd, |x| math::sigmoid(simd, x)),
+        Unary::Exp => on_vectors!(simd, |x| math::exp(simd, x)),
+        Unary::Softplus => on_vectors!(simd, |x| math::softplus(simd, x)),
+        Unary::LogSigmoid => on_vectors!(simd, |x| -math::softplus(simd, -x)),
+        Unary::Gelu => on_vectors!(simd, |x| x * math::normal_distribution(simd, x).0),
+        Unary::Silu => on_vectors!(simd, |x| x * math::sigmoid(simd, x)),
+        Unary::LeakyRelu(slope) =>
+            by_vector(simd, out, x, |_, x| if x > 0.0 { x } else { x * slope }),
         Unary::Relu => by_vector(simd, out, x, |_, x| if x < 0.0 { 0.0 } else { x }),
+        Unary::ZeroIfInfinite =>
+            one_by_one(out, x, |_, x| if x == f32::INFINITY { 0.0 } else { x }),
         Unary::Sqrt => by_vector(simd, out, x, |_, x| x.sqrt()),
         Unary::Abs => by_vector(simd, out, x, |_, x| x.abs()),
         Unary::Clamp { low, high } => by_vector(simd, out, x, |_, x| x.clamp(low, high)),
@@ -49,6 +63,15 @@ pub fn combine(op: Binary, a: &mut [f32], b: &[f32]) {
     macro_rules! each {
         ($f:expr) => {
             vectorized!(|simd| by_vector(simd, a, b, $f))
+        };
+    }
+    // `on_vectors!` does the same for a function that is written on vectors.
+    macro_rules! on_vectors {
+        (|$simd:ident, $a:ident, $b:ident| $result:expr) => {
+            vectorized!(|$simd| for_spans!($simd, a.len(), |span| {
+                let ($a, $b) = (span.load(a), span.load(b));
+                span.store(a, $result)
+            }))
         };
     }
     match op {
@@ -80,6 +103,17 @@ pub fn combine(op: Binary, a: &mut [f32], b: &[f32]) {
         Binary::ClampBackward { low, high } => {
             each!(|d, x| if (low..=high).contains(&x) { d } else { 0.0 })
         }
+        Binary::SoftplusBackward => on_vectors!(|simd, d, x| d * math::sigmoid(simd, x)),
+        Binary::LogSigmoidBackward => on_vectors!(|simd, d, x| d * math::sigmoid(simd, -x)),
+        Binary::GeluBackward => on_vectors!(|simd, d, x| {
+            let (below, density) = math::normal_distribution(simd, x);
+            d * x.mul_add(density, below)
+        }),
+        Binary::SiluBackward => on_vectors!(|simd, d, x| {
+            let gate = math::sigmoid(simd, x);
+            d * x.mul_add(math::gate_slope(simd, gate), gate)
+        }),
+        Binary::LeakyReluBackward(slope) => each!(|d, x| if x > 0.0 { d } else { d * slope }),
 
         Binary::DivPartialB => each!(|a, b| -(a / b) / b),
         Binary::MaxPartialA => each!(|a, b| if a == b { 0.5 } else { f32::from(a > b) }),

@@ -1,12 +1,14 @@
 //! The lengths of rows, and rows scaled by them.
 
 use super::elementwise::add_scaled;
-use super::softmax::rescale;
 use super::sums::{dot, sum};
 use crate::cpu::memory::{Mat, MatMut};
 use crate::cpu::threads::Threads;
 use crate::indices::NO_ROW;
 use crate::primitives::NormLimit;
+
+/// Layer normalisation costs about as much as this many passes over memory.
+const PASSES: usize = 2;
 
 /// For each of `rows`, the factor that brings it within the limit. It is 1 for [`NO_ROW`].
 pub fn shrink_factors(
@@ -44,16 +46,45 @@ pub fn layer_norm(
     bias: &[f32],
     epsilon: f32,
 ) {
-    let count = x.cols() as f32;
-    threads.for_rows(out, |row, out| {
-        out.copy_from_slice(x.row(row));
-        rescale(out, 1.0, -sum(x.row(row)) / count);
-        let scale = 1.0 / (dot(out, out) / count + epsilon).sqrt();
+    threads.for_costly_rows(out, PASSES * x.cols(), |row, out| {
+        let scale = centre(out, x.row(row), epsilon);
         vectorized!(|simd| for_spans!(simd, out.len(), |span| {
             let standard = span.load(out) * scale;
             span.store(out, standard * span.load(weight) + span.load(bias))
         }));
     });
+}
+
+/// The gradient of [`layer_norm`]'s input, and each row's term of that of its weight.
+pub fn layer_norm_backward(
+    threads: Threads,
+    gradients: [MatMut; 2],
+    d: Mat,
+    x: Mat,
+    weight: &[f32],
+    epsilon: f32,
+) {
+    let count = x.cols() as f32;
+    threads.for_rows_of_each(gradients, PASSES * x.cols(), |row, [d_x, weight_terms]| {
+        let (d, scale) = (d.row(row), centre(d_x, x.row(row), epsilon));
+        vectorized!(|simd| for_spans!(simd, d.len(), |span| {
+            span.store(weight_terms, span.load(d) * span.load(d_x) * scale)
+        }));
+        // The parts of the gradient that would only change the mean or the variance have no effect.
+        let (to_mean, to_variance) = (dot(d, weight) / count, dot(weight_terms, weight) / count);
+        vectorized!(|simd| for_spans!(simd, d.len(), |span| {
+            let lost = span.load(d_x) * (scale * to_variance) + to_mean;
+            span.store(d_x, (span.load(d) * span.load(weight) - lost) * scale)
+        }));
+    });
+}
+
+/// Fills `out` with `x` less its mean, and returns one over the standard deviation.
+fn centre(out: &mut [f32], x: &[f32], epsilon: f32) -> f32 {
+    let count = x.len() as f32;
+    let mean = sum(x) / count;
+    vectorized!(|simd| for_spans!(simd, x.len(), |span| span.store(out, span.load(x) - mean)));
+    1.0 / (dot(out, out) / count + epsilon).sqrt()
 }
 
 /// Gram-Schmidt on the rows of `x`, which are `cols` long.

@@ -2,6 +2,7 @@
 
 use fearless_simd::prelude::*;
 
+use super::sums::sum;
 use crate::cpu::memory::{Mat, MatMut, prefetch};
 use crate::cpu::simd::{Span, Vector, lanes, math};
 use crate::cpu::threads::Threads;
@@ -44,7 +45,7 @@ pub fn normaliser(row: &[f32]) -> Normaliser {
 }
 
 #[inline(always)]
-fn zeros<S: Simd>(simd: S) -> Vector<S> {
+pub(super) fn zeros<S: Simd>(simd: S) -> Vector<S> {
     Vector::<S>::splat(simd, 0.0)
 }
 
@@ -61,6 +62,34 @@ fn largest<S: Simd>(simd: S, row: &[f32]) -> f32 {
     let (mut best, rest) = (best[0].max(best[1]).max(best[2].max(best[3])), fours.remainder());
     for_spans!(simd, rest.len(), |span| best = best.max(span.load_or(rest, f32::NEG_INFINITY)));
     best.reduce_max()
+}
+
+/// Subtracts the largest of `row` from all of it, and returns that. A row of -inf stays as it is.
+#[inline(always)]
+pub(super) fn subtract_largest<S: Simd>(simd: S, row: &mut [f32]) -> f32 {
+    let max = largest(simd, row);
+    if max == f32::NEG_INFINITY {
+        return 0.0;
+    }
+    for_spans!(simd, row.len(), |span| span.store(row, span.load(row) - max));
+    max
+}
+
+/// Replaces scores by their softmax, or by zeros if they are all -inf.
+pub(super) fn probabilities_or_zeros(row: &mut [f32]) {
+    if row.iter().all(|&score| score == f32::NEG_INFINITY) {
+        return row.fill(0.0);
+    }
+    exponentiate(row);
+    normalise(row);
+}
+
+/// Scales `row` to a sum of 1, unless it is all zeros.
+pub(super) fn normalise(row: &mut [f32]) {
+    let total = sum(row);
+    if total != 0.0 {
+        rescale(row, 1.0 / total, 0.0);
+    }
 }
 
 /// `e^(x - max)`, or zeros past the row's end. The arithmetic leaves time to fetch the next row.

@@ -3,10 +3,10 @@
 use fearless_simd::prelude::*;
 
 use crate::cpu::memory::{Buffer, Mat, prefetch_row};
-use crate::cpu::simd::math::flush;
+use crate::cpu::simd::math::{flush, relu};
 use crate::cpu::threads::{CHUNK, Threads};
 use crate::parts::even_parts;
-use crate::primitives::{Adam, Momentum, Rule, Update};
+use crate::primitives::{Adam, Momentum, Rmsprop, Rule, Update};
 
 #[derive(Clone, Copy)]
 pub enum Gradient<'a> {
@@ -33,6 +33,16 @@ pub fn update(
         (Rule::Adam(rule), [mean, square]) => pass
             .run([weights, mean, square], |[weights, mean, square], g| {
                 adam(update, rule, weights, mean, square, g)
+            }),
+        (Rule::Rmsprop(rule), [square]) => {
+            pass.run([weights, square], |mut own, g| rmsprop(update, rule, &mut own, g))
+        }
+        (Rule::Rmsprop(rule), [square, other]) => {
+            pass.run([weights, square, other], |mut own, g| rmsprop(update, rule, &mut own, g))
+        }
+        (Rule::Rmsprop(rule), [square, mean, velocity]) => pass
+            .run([weights, square, mean, velocity], |mut own, g| {
+                rmsprop(update, rule, &mut own, g)
             }),
         (rule, buffers) => unreachable!("{rule:?} with {} buffers", buffers.len()),
     }
@@ -80,6 +90,31 @@ fn adam(
         span.store(mean, m);
         span.store(square, v);
         span.store(weights, (m / (v.sqrt() + epsilon)).mul_add(-update.rate, w * shrink))
+    }));
+}
+
+/// `tables` are the weights, and then the rule's buffers.
+fn rmsprop(update: Update, rule: Rmsprop, tables: &mut [&mut [f32]], gradient: &[f32]) {
+    let Rmsprop { alpha, epsilon, momentum, is_centred } = rule;
+    let [weights, square, others @ ..] = tables else { unreachable!("it keeps a square") };
+    let (mean, velocity) = others.split_at_mut(usize::from(is_centred));
+    vectorized!(|simd| for_spans!(simd, weights.len(), |span| {
+        let w = span.load(weights);
+        let g = span.load(gradient).mul_add(update.scale, w * update.decay);
+        let mut variance = flush(simd, span.load(square).mul_add(alpha, g * g * (1.0 - alpha)));
+        span.store(square, variance);
+        if let [mean] = mean {
+            let m = flush(simd, span.load(mean).mul_add(alpha, g * (1.0 - alpha)));
+            span.store(mean, m);
+            // Under a steady gradient, rounding could take it below zero.
+            variance = relu(simd, variance - m * m);
+        }
+        let mut direction = g / (variance.sqrt() + epsilon);
+        if let [velocity] = velocity {
+            direction = flush(simd, span.load(velocity).mul_add(momentum, direction));
+            span.store(velocity, direction);
+        }
+        span.store(weights, direction.mul_add(-update.rate, w))
     }));
 }
 

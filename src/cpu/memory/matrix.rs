@@ -195,8 +195,22 @@ impl<'a> MatMut<'a> {
     }
 
     #[inline]
+    pub fn into_row(self, row: usize) -> &'a mut [f32] {
+        // SAFETY: the row lies in the matrix, whose borrow the slice takes over.
+        #[expect(unsafe_code)]
+        unsafe {
+            &mut *self.0.row(row)
+        }
+    }
+
+    #[inline]
     pub fn block(self, rows: Range<usize>, cols: Range<usize>) -> Self {
         Self(self.0.block(rows, cols), PhantomData)
+    }
+
+    /// Each row in turn.
+    pub fn into_rows(self) -> impl Iterator<Item = &'a mut [f32]> {
+        (0..self.rows()).map(move |row| Self(self.0, PhantomData).into_row(row))
     }
 
     /// The columns before `col`, and the others.

@@ -1,4 +1,4 @@
-//! Exponentials and activations on vectors. Each lets NaN through.
+//! Exponentials, logarithms and activations on vectors. Each lets NaN through.
 
 use fearless_simd::prelude::*;
 
@@ -56,6 +56,49 @@ pub fn exp<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
 #[inline(always)]
 pub fn exp_of_negative<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
     x.simd_lt(-69.0).select(constant(simd, 0.0), exp_within_range(simd, x))
+}
+
+/// `ln(1 + x)` for `x` from -0.5 to 1.
+#[inline(always)]
+fn ln_1p<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
+    // It is 2 artanh(z), and with |z| <= 1/3 this much of the series leaves out less than 2e-8.
+    let z = x / (x + 2.0);
+    let series = [2.0 / 13.0, 2.0 / 11.0, 2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0, 2.0];
+    // The small term keeps the square from being subnormal.
+    z * polynomial(simd, z.mul_add(z, 1e-25), series)
+}
+
+/// The logarithm of a sum of powers whose largest is 1, or of 0.
+#[inline(always)]
+pub fn ln_of_sum<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
+    // x = 2^n m, with m from 1 to 2. In the low bits of 2^23, n becomes a float.
+    let n = Vector::<S>::from_bits((x.to_bits() >> 23) | 0x4b00_0000) - (8_388_608.0 + 127.0);
+    let m = Vector::<S>::from_bits((x.to_bits() & 0x007f_ffff) | 0x3f80_0000);
+    let ln = n.mul_add(std::f32::consts::LN_2, ln_1p(simd, m - 1.0));
+    x.simd_gt(0.0).select(ln, x - f32::INFINITY)
+}
+
+/// `x`, but 0 in place of -inf. Subtracting it from -inf gives no NaN.
+#[inline(always)]
+pub fn or_zero<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
+    x.simd_eq(f32::NEG_INFINITY).select(constant(simd, 0.0), x)
+}
+
+/// `ln(1 + e^x)`.
+#[inline(always)]
+pub fn softplus<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
+    relu(simd, x) + ln_1p(simd, exp_of_negative(simd, -x.abs()))
+}
+
+/// The standard normal distribution's probability below `x`, and its density there.
+#[inline(always)]
+pub fn normal_distribution<S: Simd>(simd: S, x: Vector<S>) -> (Vector<S>, Vector<S>) {
+    // Formula 26.2.17 of Abramowitz and Stegun (1964), which is within 7.5e-8.
+    let density = exp_of_negative(simd, x * x * -0.5) * 0.398_942_3;
+    let t = constant(simd, 1.0) / x.abs().mul_add(0.231_641_9, 1.0);
+    let coefficients = [1.330_274_5, -1.821_255_9, 1.781_477_9, -0.356_563_78, 0.319_381_53];
+    let tail = density * t * polynomial(simd, t, coefficients);
+    (x.simd_lt(0.0).select(tail, constant(simd, 1.0) - tail), density)
 }
 
 /// From the coefficients of `p(x²)`, those of `factor * p((scale * x)²)`.

@@ -137,6 +137,25 @@ impl Threads {
         });
     }
 
+    /// As [`Self::for_costly_rows`], with that row of each matrix.
+    pub fn for_rows_of_each<const N: usize>(
+        self,
+        matrices: [MatMut; N],
+        cost: usize,
+        task: impl Fn(usize, [&mut [f32]; N]) + Sync,
+    ) {
+        let (rows, height) = (matrices[0].rows(), CHUNK.div_ceil(cost.max(1)));
+        let shared = matrices.map(MatMut::into_shared);
+        self.for_each(rows.div_ceil(height), &|index| {
+            for row in index * height..rows.min((index + 1) * height) {
+                // SAFETY: each task has its own rows.
+                #[expect(unsafe_code)]
+                let mut own = shared.map(|all| unsafe { all.write(row..row + 1, 0..all.cols()) });
+                task(row, own.each_mut().map(|own| own.row(0)));
+            }
+        });
+    }
+
     /// Calls `task` with each row and its number.
     pub fn for_rows(self, matrix: MatMut, task: impl Fn(usize, &mut [f32]) + Sync) {
         let cost = matrix.cols();

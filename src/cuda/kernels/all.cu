@@ -5,8 +5,10 @@
 #include "attention.cu"
 #include "broadcast.cu"
 #include "copy.cu"
+#include "depthwise.cu"
 #include "dropout.cu"
 #include "elementwise.cu"
+#include "linear_recurrence.cu"
 #include "norms.cu"
 #include "rows.cu"
 #include "segments.cu"
@@ -17,6 +19,9 @@
 
 // These use those above, and each other.
 #include "cross_entropy.cu"
+#include "paths.cuh"
+#include "crf.cu"
+#include "ctc.cu"
 #include "phase.cuh"
 #include "cells.cuh"
 #include "norm_cells.cuh"

@@ -3,8 +3,14 @@
 
 enum class Unary {
     Tanh = 0, Sigmoid = 1, Exp = 2, Relu = 3, Sqrt = 4, Log = 5, Abs = 6, Power = 7, Clamp = 8,
-    Scale = 9,
+    Scale = 9, Softplus = 10, LogSigmoid = 11, Gelu = 12, Silu = 13, LeakyRelu = 14,
+    ZeroIfInfinite = 15,
 };
+
+float softplus(float x) { return (x < 0 ? 0 : x) + log1pf(expf(-fabsf(x))); }
+// The standard normal distribution's probability below `x`, and its density there.
+float normal_below(float x) { return 0.5f * erfcf(-0.70710678f * x); }
+float normal_density(float x) { return 0.39894228f * expf(-0.5f * x * x); }
 
 float apply(Unary op, float p, float q, float x) {
     switch (op) {
@@ -18,6 +24,12 @@ float apply(Unary op, float p, float q, float x) {
         case Unary::Power: return powf(x, p);
         case Unary::Clamp: return x < p ? p : x > q ? q : x;
         case Unary::Scale: return x * p;
+        case Unary::Softplus: return softplus(x);
+        case Unary::LogSigmoid: return -softplus(-x);
+        case Unary::Gelu: return x * normal_below(x);
+        case Unary::Silu: return x * sigmoid(x);
+        case Unary::LeakyRelu: return x > 0 ? x : x * p;
+        case Unary::ZeroIfInfinite: return x == infinity() ? 0 : x;
     }
     __builtin_unreachable();
 }
@@ -32,6 +44,8 @@ enum class Binary {
     SigmoidBackward = 13, ReluBackward = 14, SqrtBackward = 15, NormBackward = 16,
     AbsBackward = 17, PowerBackward = 18, ClampBackward = 19, DivPartialB = 20, MaxPartialA = 21,
     SquaredErrorPartialA = 22, LogisticLossPartialA = 23, KlTermPartialB = 24,
+    SoftplusBackward = 25, LogSigmoidBackward = 26, GeluBackward = 27, SiluBackward = 28,
+    LeakyReluBackward = 29,
 };
 
 float apply(Binary op, float p, float q, float a, float b) {
@@ -59,6 +73,11 @@ float apply(Binary op, float p, float q, float a, float b) {
         case Binary::AbsBackward: return b == 0 ? 0 : is_nan(b) ? b : b < 0 ? -a : a;
         case Binary::PowerBackward: return p == 0 ? 0 : a * p * powf(b, p - 1);
         case Binary::ClampBackward: return p <= b && b <= q ? a : 0;
+        case Binary::SoftplusBackward: return a * sigmoid(b);
+        case Binary::LogSigmoidBackward: return a * sigmoid(-b);
+        case Binary::GeluBackward: return a * (normal_below(b) + b * normal_density(b));
+        case Binary::SiluBackward: return a * sigmoid(b) * (1 + b * (1 - sigmoid(b)));
+        case Binary::LeakyReluBackward: return b > 0 ? a : a * p;
 
         case Binary::DivPartialB: return -(a / b) / b;
         case Binary::MaxPartialA: return a == b ? 0.5f : a > b;

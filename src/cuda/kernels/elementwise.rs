@@ -19,6 +19,12 @@ impl Argument for Unary {
             Self::Power(exponent) => (7, exponent, 0.0),
             Self::Clamp { low, high } => (8, low, high),
             Self::Scale(factor) => (9, factor, 0.0),
+            Self::Softplus => (10, 0.0, 0.0),
+            Self::LogSigmoid => (11, 0.0, 0.0),
+            Self::Gelu => (12, 0.0, 0.0),
+            Self::Silu => (13, 0.0, 0.0),
+            Self::LeakyRelu(slope) => (14, slope, 0.0),
+            Self::ZeroIfInfinite => (15, 0.0, 0.0),
         };
         out.fields(&[&number, &p, &q]);
     }
@@ -52,6 +58,11 @@ impl Argument for Binary {
             Self::SquaredErrorPartialA => (22, 0.0, 0.0),
             Self::LogisticLossPartialA => (23, 0.0, 0.0),
             Self::KlTermPartialB => (24, 0.0, 0.0),
+            Self::SoftplusBackward => (25, 0.0, 0.0),
+            Self::LogSigmoidBackward => (26, 0.0, 0.0),
+            Self::GeluBackward => (27, 0.0, 0.0),
+            Self::SiluBackward => (28, 0.0, 0.0),
+            Self::LeakyReluBackward(slope) => (29, slope, 0.0),
         };
         out.fields(&[&number, &p, &q]);
     }

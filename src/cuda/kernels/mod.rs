@@ -4,9 +4,13 @@
 pub mod attention;
 pub mod broadcast;
 pub mod copy;
+pub mod crf;
 pub mod cross_entropy;
+pub mod ctc;
+pub mod depthwise;
 pub mod dropout;
 pub mod elementwise;
+pub mod linear_recurrence;
 pub mod norms;
 pub mod recurrence;
 pub mod rows;

@@ -1,20 +1,36 @@
 // Optimiser updates, each one pass over memory. primitives.rs says what the fields mean.
 
 // update.rs has the same numbers.
-enum class Rule { Sgd = 0, Momentum = 1, Nesterov = 2, Adam = 3 };
+enum class Rule { Sgd = 0, Momentum = 1, Nesterov = 2, Adam = 3, Rmsprop = 4, CentredRmsprop = 5 };
 
 struct Update {
     Rule rule;
     float scale, decay, rate;
-    // The first is also SGD's momentum.
+    // These are also the momentum of SGD and RMSprop, and RMSprop's alpha.
     float beta1, beta2;
     float epsilon, shrink;
 };
 
 // A parameter, and the buffers that the rule keeps beside it.
 struct Trained {
-    Floats weights, first, second;
+    Floats weights, first, second, third;
 };
+
+float rmsprop_direction(Update update, Trained trained, Size element, float gradient) {
+    float alpha = update.beta2, momentum = update.beta1;
+    float variance = trained.first[element] * alpha + gradient * gradient * (1 - alpha);
+    trained.first[element] = variance;
+    Floats velocity = trained.second;
+    if (update.rule == Rule::CentredRmsprop) {
+        float mean = trained.second[element] * alpha + gradient * (1 - alpha);
+        trained.second[element] = mean;
+        // Under a steady gradient, rounding could take it below zero.
+        variance = variance < mean * mean ? 0 : variance - mean * mean;
+        velocity = trained.third;
+    }
+    float direction = gradient / (sqrtf(variance) + update.epsilon);
+    return velocity.exists() ? velocity[element] = velocity[element] * momentum + direction : direction;
+}
 
 void descend(Update update, Trained trained, Size element, float gradient) {
     float weight = trained.weights[element];
@@ -27,6 +43,8 @@ void descend(Update update, Trained trained, Size element, float gradient) {
         trained.second[element] = square;
         direction = mean / (sqrtf(square) + update.epsilon);
         weight *= update.shrink;
+    } else if (update.rule == Rule::Rmsprop || update.rule == Rule::CentredRmsprop) {
+        direction = rmsprop_direction(update, trained, element, direction);
     } else if (update.rule != Rule::Sgd) {
         float velocity = trained.first[element] * update.beta1 + direction;
         trained.first[element] = velocity;

@@ -4,7 +4,7 @@ use crate::Result;
 use crate::cuda::launch::{Argument, Packed, Work};
 use crate::cuda::{Array, Matrix};
 use crate::indices::Indices;
-use crate::primitives::{Adam, Momentum, Rule, Update};
+use crate::primitives::{Adam, Momentum, Rmsprop, Rule, Update};
 
 /// A gradient with all that its update reads, so that the update needs no more memory.
 pub enum Gradient {
@@ -29,6 +29,10 @@ impl Argument for Update {
                 (if nesterov { 2 } else { 1 }, Adam { beta1: momentum, ..unused })
             }
             Rule::Adam(adam) => (3, adam),
+            Rule::Rmsprop(Rmsprop { alpha, epsilon, momentum, is_centred }) => (
+                if is_centred { 5 } else { 4 },
+                Adam { beta1: momentum, beta2: alpha, epsilon, ..unused },
+            ),
         };
         out.fields(&[
             &rule,
@@ -50,11 +54,11 @@ pub fn update(
     buffers: &[Array],
     gradient: &Gradient,
 ) -> Result<()> {
-    let (gpu, first, second) = (weights.gpu(), buffers.first(), buffers.get(1));
+    let (gpu, [first, second, third]) = (weights.gpu(), [0, 1, 2].map(|index| buffers.get(index)));
     match gradient {
         Gradient::Dense(values) => {
             let work = Work::Threads(weights.len());
-            gpu.launch("update_all", work, &[weights, &first, &second, values, &update])
+            gpu.launch("update_all", work, &[weights, &first, &second, &third, values, &update])
         }
         Gradient::Rows { rows, values } => {
             let (kernel, work) = if update.skips_absent_rows {
@@ -62,7 +66,7 @@ pub fn update(
             } else {
                 ("update_every_row", Work::Threads(weights.len()))
             };
-            gpu.launch(kernel, work, &[weights, &first, &second, rows, values, &update])
+            gpu.launch(kernel, work, &[weights, &first, &second, &third, rows, values, &update])
         }
     }
 }

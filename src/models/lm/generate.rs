@@ -44,13 +44,7 @@ impl Sampling {
         let weight = |id: usize| {
             f64::from(((logits[id] - max) / self.temperature.max(f32::MIN_POSITIVE)).exp())
         };
-        let mut left =
-            f64::from(rng.uniform(0.0, 1.0)) * ids.iter().map(|&id| weight(id)).sum::<f64>();
-        let drawn = ids.iter().find(|&&id| {
-            left -= weight(id);
-            left < 0.0
-        });
-        *drawn.unwrap_or(&ids[0]) as u32
+        ids[rng.weighted(ids.iter().map(|&id| weight(id)))] as u32
     }
 }
 

@@ -8,10 +8,15 @@ use crate::support::*;
 
 type Operation = fn(&Tape, &[Var]) -> Result<Var>;
 
-const ELEMENT_WISE: [(&str, Operation); 20] = [
+const ELEMENT_WISE: [(&str, Operation); 25] = [
     ("tanh", |tape, x| tape.tanh(&x[0])),
     ("sigmoid", |tape, x| tape.sigmoid(&x[0])),
     ("relu", |tape, x| tape.relu(&x[0])),
+    ("leaky_relu", |tape, x| tape.leaky_relu(&x[0], 0.2)),
+    ("gelu", |tape, x| tape.gelu(&x[0])),
+    ("silu", |tape, x| tape.silu(&x[0])),
+    ("softplus", |tape, x| tape.softplus(&x[0])),
+    ("log_sigmoid", |tape, x| tape.log_sigmoid(&x[0])),
     ("exp", |tape, x| tape.exp(&x[0])),
     ("abs", |tape, x| tape.abs(&x[0])),
     ("log", |tape, x| tape.log(&x[0])),

@@ -4,6 +4,8 @@
 mod general;
 mod losses;
 pub mod models;
+mod over_time;
+mod paths;
 mod ragged;
 mod recurrence;
 mod search;

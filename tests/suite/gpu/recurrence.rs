@@ -5,7 +5,9 @@ use packrnn::rnn::RnnConfig;
 use packrnn::{Cell, Device, Precision, Result, Rng, Rnn, State, Tape, Tensor, Var};
 
 use super::support::*;
-use crate::recurrence::{CELLS, check_empty_sequences, check_fixtures, random_pack};
+use crate::recurrence::{
+    CELLS, LAYER_NORM_CELLS, check_empty_sequences, check_fixtures, random_pack,
+};
 use crate::support::*;
 
 const PRECISIONS: [(Precision, f32); 3] =
@@ -162,6 +164,51 @@ fn options_that_cudnn_lacks() -> Outcome {
     check_all_batches(
         &lstm.proj_size(2).keep_cells(true).cell_zoneout(0.3).zoneout(0.2).state_dropout(0.2),
     )
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn layer_norm_cells() -> Outcome {
+    for cell in LAYER_NORM_CELLS {
+        let small = Rnn::builder(cell, 3, 7).bidirectional(true).zoneout(0.3).state_dropout(0.3);
+        for lengths in BATCHES {
+            Case::new(&small, 3, lengths, Ends::All)?.check()?;
+        }
+        let batch = if has_full_sizes() { 3000 } else { 18 };
+        Case::new(
+            &Rnn::builder(cell, 3, 260),
+            3,
+            &[vec![1; batch], vec![2]].concat(),
+            Ends::Output,
+        )?
+        .check()?;
+    }
+    let keeping = Rnn::builder(Cell::LayerNormLstm, 3, 7).keep_cells(true).cell_zoneout(0.3);
+    Case::new(&keeping, 3, BATCHES[0], Ends::All)?.check()
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn resets_on_cudnn_and_on_step_kernels() -> Outcome {
+    let (rng, lengths) = (&mut Rng::new(1), [6, 0, 9, 2]);
+    let resets = crate::resets::random_resets(&lengths, rng);
+    for cell in [Cell::Gru, Cell::GruResetFirst] {
+        let rnn = Rnn::builder(cell, 3, 5).bidirectional(true).build(rng)?;
+        check_model(
+            cell,
+            &rnn,
+            &[random(&[17, 3], rng), random(&[4, 10], rng)],
+            |tape, rnn, x| {
+                let (rows, initial) = (
+                    resets.in_packed_order(x[0].clone())?,
+                    State::new(vec![x[1].clone()], Vec::new()),
+                );
+                let y = tape.rnn_with_resets(rnn, &rows, &resets, Some(&initial))?;
+                tape.concatenate([y.output().data(), y.last()], 0)
+            },
+        )?;
+    }
+    Ok(())
 }
 
 #[test]

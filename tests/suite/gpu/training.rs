@@ -55,6 +55,10 @@ fn every_optimiser_with_clipping_and_averaging() -> Outcome {
         Optimizer::adam(0.1).epsilon(1e-3).weight_decay(0.1),
         Optimizer::adamw(0.1).epsilon(1e-3).weight_decay(0.3),
         Optimizer::lazy_adam(0.1).epsilon(1e-3).betas(0.7, 0.9),
+        Optimizer::rmsprop(0.1).epsilon(1e-2).weight_decay(0.1),
+        Optimizer::rmsprop(0.1).epsilon(1e-2).alpha(0.8).momentum(0.5),
+        Optimizer::centered_rmsprop(0.1).epsilon(1e-2),
+        Optimizer::centered_rmsprop(0.1).epsilon(1e-2).alpha(0.8).momentum(0.5),
     ];
     for size in layer_sizes() {
         for optimizer in &optimizers {
