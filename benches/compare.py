@@ -17,7 +17,7 @@ from collections.abc import Callable
 
 import torch
 
-from . import costs, layers, models, on_gpu, ragged, serving
+from . import costs, layers, models, on_gpu, ragged, serving, toolbox
 from .harness import Bench
 
 MEASURE = "target/release/examples/measure"
@@ -35,6 +35,8 @@ USUAL_SUITES: dict[str, Callable[[Bench], object]] = {
     "vanishing": costs.vanishing,
     "memory": costs.memory,
     "ragged": ragged.ragged,
+    "toolbox": toolbox.toolbox,
+    "long": toolbox.long_sequences,
     "classifier": models.classifier,
     "lm": models.language_model,
     "awd-lstm": models.awd_lstm,

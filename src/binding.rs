@@ -7,8 +7,11 @@ use ndarray::Array1;
 use crate::device::{self, OpenRegion};
 use crate::packed::{Floats, Packing};
 use crate::rnn::{Draws, RnnConfig, RnnOutput, RnnRecord, flags_of};
-use crate::{Gradients, PackedSequence, Param, Recorded, Result, Rng, Rnn, State, Tensor, ops};
+use crate::{
+    Gradients, Module, PackedSequence, Param, Recorded, Result, Rng, Rnn, State, Tensor, ops,
+};
 
+pub use crate::nn::crf::bio_rule;
 pub use crate::storage::Lent;
 
 /// A tensor that reads another library's memory, and never writes to it.
@@ -34,6 +37,12 @@ pub fn update(param: &mut Param, mut value: Tensor) -> Result<bool> {
 /// Refuses what [`RnnConfig::build`] would, without making weights.
 pub fn check(config: &RnnConfig) -> Result<()> {
     config.check()
+}
+
+/// The names of the parameters that [`RnnConfig::build`] would make, in their order.
+pub fn parameter_names(config: &RnnConfig) -> Result<Vec<String>> {
+    let outline = config.clone().build_unloaded()?;
+    Ok(outline.params().into_iter().map(|(name, _)| name).collect())
 }
 
 /// As [`Rnn::forward_train`], with any resets. The record is empty unless `save`.

@@ -8,6 +8,7 @@ mod loops;
 mod models;
 mod ragged;
 mod serving;
+mod toolbox;
 
 use anyhow::Result;
 use packrnn::ndarray::ArrayD;
@@ -33,6 +34,7 @@ enum Job {
     Vanishing(layers::Layer),
     Ragged(ragged::Ragged),
     Serving(serving::Serving),
+    Tool(toolbox::Tool),
     Model(models::Model),
     Serial(models::Model),
     Classifier,
@@ -99,6 +101,7 @@ fn main() -> Result<()> {
         Job::Vanishing(layer) => layer.cost_of_vanishing(&device),
         Job::Ragged(ragged) => ragged.seconds(),
         Job::Serving(serving) => serving.seconds(&device),
+        Job::Tool(tool) => tool.seconds(),
         Job::Model(model) => model.seconds_per_token(&device),
         Job::Serial(model) => model.serial_share(&device),
         Job::Classifier => models::classifier_seconds(),

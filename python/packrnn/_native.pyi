@@ -7,7 +7,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from .torch._recurrence import Call, Options
 
-_Cell: TypeAlias = Literal["lstm", "gru", "gru_reset_first", "rnn_tanh", "rnn_relu"]
+_Cell: TypeAlias = Literal[
+    "lstm", "gru", "gru_reset_first", "rnn_tanh", "rnn_relu", "layer_norm_lstm", "layer_norm_gru"
+]
 _Precision: TypeAlias = Literal["f32", "bf16", "int8"]
 _Path: TypeAlias = str | PathLike[str]
 _Floats: TypeAlias = NDArray[np.float32]
@@ -19,6 +21,7 @@ _Capsule: TypeAlias = object
 
 __all__ = [
     "VERSION",
+    "CrfBatch",
     "LanguageModel",
     "Likelihood",
     "Network",
@@ -28,6 +31,7 @@ __all__ = [
     "Translation",
     "Translator",
     "check_options",
+    "forbidden_by_bio",
     "has_bf16",
     "panic_for_tests",
     "release_buffers",
@@ -74,6 +78,7 @@ class Rnn:
         state: _StateIn = None,
         *,
         lengths: Sequence[int] | NDArray[np.integer[Any]] | None = None,
+        resets: ArrayLike | None = None,
     ) -> tuple[_Floats, _StateOut]: ...
     __call__ = forward
     def step(self, input: ArrayLike, state: _StateIn = None) -> tuple[_Floats, _StateOut]: ...
@@ -178,6 +183,21 @@ class Padding:
     def pack(self, padded: _Capsule, batch_first: bool, threads: int) -> _Floats: ...
     def pad(self, data: _Capsule, batch_first: bool, value: float, threads: int) -> _Floats: ...
 
+@final
+class CrfBatch:
+    def __new__(
+        cls,
+        emissions: _Capsule,
+        lengths: Sequence[int],
+        weights: Sequence[_Capsule],
+        forbidden: Sequence[bool] | None,
+    ) -> CrfBatch: ...
+    def losses(self, tags: Sequence[int], threads: int) -> _Floats: ...
+    def gradients(self, tags: Sequence[int], d_losses: _Capsule, threads: int) -> list[_Floats]: ...
+    def decode(self, threads: int) -> NDArray[np.int64]: ...
+    def marginals(self, threads: int) -> _Floats: ...
+
+def forbidden_by_bio(names: Sequence[str]) -> list[tuple[int | None, int]]: ...
 def check_options(options: Options) -> None: ...
 def has_bf16() -> bool: ...
 def use_openmp_of(library: _Path) -> None: ...

@@ -6,12 +6,14 @@
 use std::sync::Arc;
 
 use arc_swap::ArcSwapOption;
+use packrnn::ndarray::Array1;
 use packrnn::rnn::{RnnConfig, RnnRecord};
 use packrnn::{
     Cell, Device, Error, Gradients, Module, PackedSequence, Packing, Precision, Result, Rng, Rnn,
     State, Tensor, Weights, binding,
 };
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 
 use crate::errors::exception;
 use crate::exchange::{FromTorch, Owned};
@@ -59,33 +61,16 @@ impl Options {
         Ok(config)
     }
 
-    /// PyTorch's names for the weights, in its order, which is ours too.
-    fn weight_names(&self) -> Vec<String> {
-        let mut own = vec!["weight_ih", "weight_hh"];
-        if self.bias {
-            own.extend(["bias_ih", "bias_hh"]);
-        }
-        if self.proj_size > 0 {
-            own.push("weight_hr");
-        }
-        let suffixes = if self.bidirectional { &["", "_reverse"][..] } else { &[""] };
-        let mut names = Vec::new();
-        for layer in 0..self.layers {
-            for suffix in suffixes {
-                names.extend(own.iter().map(|name| format!("{name}_l{layer}{suffix}")));
-            }
-        }
-        names
-    }
-
-    /// A network with a copy of `weights`.
+    /// A network with a copy of `weights`. They are in PyTorch's order, which is ours too.
     fn build(&self, weights: Vec<FromTorch>) -> Result<Rnn> {
-        let mut named = Weights::default();
-        for (name, FromTorch(mut weight)) in self.weight_names().into_iter().zip(weights) {
+        let (config, mut named) = (self.config()?, Weights::default());
+        for (name, FromTorch(mut weight)) in
+            binding::parameter_names(&config)?.into_iter().zip(weights)
+        {
             binding::own_values(&mut weight)?;
             named.insert(name, weight);
         }
-        let mut rnn = self.config()?.build_from(&named)?;
+        let mut rnn = config.build_from(&named)?;
         rnn.set_device(&cpu_in(&self.precision)?)?;
         Ok(rnn)
     }
@@ -112,6 +97,8 @@ struct Call {
     batch: usize,
     /// Of the regularisers' masks, in training.
     seed: Option<u64>,
+    /// A byte for each token, which is not zero where the state restarts.
+    resets: Option<PyBackedBytes>,
 }
 
 /// The copy of some layers' weights from their last call, with the panels that were laid out from it.
@@ -190,7 +177,17 @@ impl Network {
             let pack = PackedSequence::new(input.reshape(&[tokens, width])?, packing)?;
             let initial = unstacked(&rnn, state.into_iter().map(|part| part.0))?;
             let (mut rng, save) = (call.seed.map(Rng::new), trained.is_some());
-            let pass = binding::forward(&rnn, &pack, None, initial.as_ref(), rng.as_mut(), save)?;
+            let flags = |bytes: &[u8]| Array1::from_iter(bytes.iter().map(|&byte| byte != 0));
+            let resets =
+                call.resets.map(|bytes| pack.in_packed_order(flags(&bytes))).transpose()?;
+            let pass = binding::forward(
+                &rnn,
+                &pack,
+                resets.as_ref(),
+                initial.as_ref(),
+                rng.as_mut(),
+                save,
+            )?;
 
             let mut results = stacked(&rnn, pass.output.state())?;
             let shape = [leading, &[rnn.config().output_size()]].concat();

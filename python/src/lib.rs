@@ -1,5 +1,6 @@
 //! `packrnn._native`: the Rust side of the Python package. `_native.pyi` has its types.
 
+mod crf;
 mod errors;
 mod exchange;
 mod layer;
@@ -19,6 +20,8 @@ mod _native {
 
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use crate::crf::{CrfBatch, forbidden_by_bio};
     #[pymodule_export]
     use crate::layer::{Network, Record, check_options, has_bf16};
     #[pymodule_export]

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use packrnn::{
-    Cell, Device, Error, Layout, Precision, Result, State, Tensor, Weights, binding, onnx,
+    Cell, Device, Error, Layout, Padding, Precision, Result, State, Tensor, Weights, binding, onnx,
+    pack_padded, pad_packed,
 };
 use pyo3::prelude::*;
 use pyo3::types::{PyMapping, PySequence, PyTuple};
@@ -16,7 +17,9 @@ use crate::strings::Strings;
 /// The cell with this name, as the program's `--cell` and a model's files have it.
 pub fn cell_named(name: &str) -> Result<Cell> {
     serde_json::from_value(name.into()).map_err(|_| {
-        Error::invalid("cell", "lstm, gru, gru_reset_first, rnn_tanh or rnn_relu", name)
+        let known =
+            "lstm, gru, gru_reset_first, rnn_tanh, rnn_relu, layer_norm_lstm or layer_norm_gru";
+        Error::invalid("cell", known, name)
     })
 }
 
@@ -49,8 +52,9 @@ pub fn stacked(rnn: &packrnn::Rnn, state: &State) -> Result<Vec<Owned>> {
 
 /// A stack of recurrent layers for inference on NumPy arrays. Threads may share it.
 ///
-/// `cell` is "lstm", "gru", "gru_reset_first", "rnn_tanh" or "rnn_relu". `weights` has the names of
-/// PyTorch's state dict, from which the sizes follow, and is copied. `precision` is "f32", "bf16" or
+/// `cell` is "lstm", "gru", "gru_reset_first", "rnn_tanh", "rnn_relu", "layer_norm_lstm" or
+/// "layer_norm_gru". `weights` has the names of PyTorch's state dict, from which the sizes follow, and is
+/// copied. `precision` is "f32", "bf16" or
 /// "int8", which keeps no f32 copy of the weights that it rounds. `raw_inputs` says whether int8 leaves
 /// the first layer's input in f32, which by default it does for up to 80 inputs.
 ///
@@ -198,13 +202,17 @@ impl Rnn {
 
     /// Returns the output and the final state for `[T, B, I]`, for `[B, T, I]` if the network is
     /// `batch_first`, or for one sequence of `[T, I]`. The output is zero beyond `lengths`.
-    #[pyo3(signature = (input, state = None, *, lengths = None))]
+    ///
+    /// `resets` has the shape of the input without its last axis. The state becomes zeros just before
+    /// each token where it is true.
+    #[pyo3(signature = (input, state = None, *, lengths = None, resets = None))]
     fn forward<'py>(
         &self,
         py: Python<'py>,
         input: FromNumpy,
         state: Option<Bound<'py, PyAny>>,
         lengths: Option<Vec<i64>>,
+        resets: Option<FromNumpy>,
     ) -> PyResult<OutputAndState<'py>> {
         let FromNumpy(input) = input;
         let (layout, steps, batch) = match (input.shape(), self.layout) {
@@ -215,7 +223,12 @@ impl Rnn {
                 return Err(exception(Error::invalid("input", "2 or 3 axes", shape.len())));
             }
         };
-        let is_single = input.shape().len() == 2;
+        let (is_single, tokens) =
+            (input.shape().len() == 2, &input.shape()[..input.shape().len() - 1]);
+        if let Some(FromNumpy(flags)) = resets.as_ref().filter(|flags| flags.0.shape() != tokens) {
+            let (expected, found) = (format!("shape {tokens:?}"), format!("{:?}", flags.shape()));
+            return Err(exception(Error::invalid("resets", expected, found)));
+        }
         self.with_state(py, state, is_single, |initial| {
             let count =
                 |&n| usize::try_from(n).map_err(|_| Error::invalid("lengths", "0 or more", n));
@@ -224,24 +237,35 @@ impl Rnn {
                 None => vec![steps; batch],
             };
             let input = if is_single { with_axis(&input, 1)? } else { input };
-            let pass = self.rnn.forward_padded(&input, &lengths, layout, initial.as_ref())?;
-            let (output, state) = (pass.output().clone(), pass.state().clone());
+            let padding = Padding::right(layout).total_length(steps);
+            let pack = pack_padded(&input, &lengths, padding)?;
+            let pass = match resets {
+                None => self.rnn.forward(&pack, initial.as_ref())?,
+                Some(FromNumpy(flags)) => {
+                    let flags =
+                        flags.reshape(&input.shape()[..2])?.view()?.mapv(|flag| flag != 0.0);
+                    let resets = pack_padded(&flags, &lengths, padding)?;
+                    self.rnn.forward_with_resets(&pack, &resets, initial.as_ref())?
+                }
+            };
+            let (output, state) =
+                (Owned::new(pad_packed(pass.output(), padding, 0.0)?)?, pass.state().clone());
             drop(pass);
-            let output = Owned::new(output)?;
             Ok((if is_single { output.without_axis(1)? } else { output }, state))
         })
     }
 
     /// The same as `forward`.
-    #[pyo3(signature = (input, state = None, *, lengths = None))]
+    #[pyo3(signature = (input, state = None, *, lengths = None, resets = None))]
     fn __call__<'py>(
         &self,
         py: Python<'py>,
         input: FromNumpy,
         state: Option<Bound<'py, PyAny>>,
         lengths: Option<Vec<i64>>,
+        resets: Option<FromNumpy>,
     ) -> PyResult<OutputAndState<'py>> {
-        self.forward(py, input, state, lengths)
+        self.forward(py, input, state, lengths, resets)
     }
 
     /// Returns the output and the next state for one step of `[B, I]`, or of `[I]` for one sequence.

@@ -86,17 +86,7 @@ impl Crf {
             format_args!("{} names", self.tags()),
             names.len(),
         )?;
-        let mut parts = Vec::new();
-        for name in names.iter().map(AsRef::as_ref) {
-            let (place, kind) = name.split_once('-').unwrap_or((name, ""));
-            ensure(name == "O" || place == "B" || place == "I", "bio", "O, B-X or I-X", name)?;
-            parts.push((place, kind));
-        }
-        self.forbidding(|from, to| {
-            let (from_place, from_kind) = from.map_or(("O", ""), |tag| parts[tag]);
-            let (place, kind) = to.map_or(("O", ""), |tag| parts[tag]);
-            place == "I" && (from_place == "O" || from_kind != kind)
-        })
+        self.forbidding(bio_rule(names)?)
     }
 
     /// The likeliest tags of each sequence, by Viterbi's algorithm. `emissions` are `[N, K]`.
@@ -210,4 +200,21 @@ impl Crf {
         }
         Ok(())
     }
+}
+
+/// Whether the BIO scheme forbids a transition between tags of these names. See [`Crf::bio`].
+pub fn bio_rule(
+    names: &[impl AsRef<str>],
+) -> Result<impl Fn(Option<usize>, Option<usize>) -> bool> {
+    let mut parts = Vec::new();
+    for name in names.iter().map(AsRef::as_ref) {
+        let (place, kind) = name.split_once('-').unwrap_or((name, ""));
+        ensure(name == "O" || place == "B" || place == "I", "bio", "O, B-X or I-X", name)?;
+        parts.push((place, kind));
+    }
+    Ok(move |from: Option<usize>, to: Option<usize>| {
+        let (from_place, from_kind) = from.map_or(("O", ""), |tag| parts[tag]);
+        let (place, kind) = to.map_or(("O", ""), |tag| parts[tag]);
+        place == "I" && (from_place == "O" || from_kind != kind)
+    })
 }

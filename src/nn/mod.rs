@@ -2,7 +2,7 @@
 
 mod conv;
 mod convolution;
-mod crf;
+pub(crate) mod crf;
 mod cross_entropy;
 mod ctc;
 mod dropout;

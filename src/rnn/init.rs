@@ -40,9 +40,14 @@ impl RnnConfig {
     /// # Errors
     /// As [`Self::build`] and [`Module::load_weights`].
     pub fn build_from(self, weights: &Weights) -> Result<Rnn> {
-        let mut rnn = self.build_with(|shape, _, _| Param::unloaded(shape))?;
+        let mut rnn = self.build_unloaded()?;
         rnn.load_weights(&with_layer_numbers(rnn.config.cell, weights))?;
         Ok(rnn)
+    }
+
+    /// A network whose parameters have shapes, and no values yet.
+    pub(crate) fn build_unloaded(self) -> Result<Rnn> {
+        self.build_with(|shape, _, _| Param::unloaded(shape))
     }
 
     /// `make` gets each parameter's shape and kind, and its layer's H.

@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from .._native import has_bf16
 from ._exchange import FLOAT32, uncompiled, why_unusable, why_watched
-from ._packing import Lengths, has_empty_sequences, pack, pad
+from ._packing import Lengths, are_packed_alike, has_empty_sequences, pack, pad
 from ._recurrence import refuse_extras
 from ._stack import Settings, run_stack
 from ._usage import usage_of
@@ -38,22 +38,23 @@ def forward_on_kernels(
     module: nn.RNNBase,
     regularisers: Mapping[str, float],
     int8: bool,
+    extras: list[str],
     input: Tensor | PackedSequence,
     hx: object,
     lengths: Lengths | None,
+    resets: Tensor | PackedSequence | None,
 ) -> tuple[Any, Any] | None:
-    """The module's result, or None if PyTorch's own code is to give it."""
-    extras, usage = list(regularisers), usage_of(module)
-    if lengths is not None:
-        extras.append("lengths")
-    if int8:
-        extras.append("int8")
+    """The module's result, or None if PyTorch's own code is to give it.
+
+    `extras` names what the call uses and PyTorch's layers lack.
+    """
+    usage = usage_of(module)
     try:
         if reason := why_watched():
             raise Unsuitable(reason)
         if isinstance(input, PackedSequence) and has_empty_sequences(input):
             extras.append("empty sequences")
-        settings = Settings(regularisers, precision_for(int8), extras, usage)
+        settings = Settings(regularisers, precision_for(int8), extras, usage, resets)
         output, state = forward(module, settings, input, hx, lengths)
     except Unsuitable as refusal:
         reason = str(refusal)
@@ -94,6 +95,7 @@ def forward(
     hx: object,
     lengths: Lengths | None,
 ) -> tuple[Tensor | PackedSequence, Sequence[Tensor]]:
+    check_resets(settings.resets, input)
     dtypes = (torch.float32, torch.bfloat16) if settings.precision == "bf16" else FLOAT32
     is_pack = isinstance(input, PackedSequence)
     data = checked("the input", input.data if is_pack else input, dtypes)
@@ -115,6 +117,24 @@ def forward(
     return output.to(dtype), [part.to(dtype) for part in final]
 
 
+def check_resets(resets: object, input: Tensor | PackedSequence) -> None:
+    if resets is None:
+        return
+    if isinstance(input, PackedSequence):
+        if not isinstance(resets, PackedSequence) or not are_packed_alike(resets, input):
+            raise ValueError(
+                "resets must be packed as the input is, with the same lengths and order"
+            )
+        resets, input = resets.data, input.data
+    if not isinstance(resets, Tensor) or resets.shape != input.shape[:-1]:
+        found = (
+            f"one of {list(resets.shape)}"
+            if isinstance(resets, Tensor)
+            else f"a {type(resets).__name__}"
+        )
+        raise ValueError(f"resets must be a tensor of shape {list(input.shape[:-1])}, not {found}")
+
+
 def forward_in_f32(
     module: nn.RNNBase,
     settings: Settings,
@@ -126,12 +146,15 @@ def forward_in_f32(
         if lengths is not None:
             raise ValueError("the input is a PackedSequence, which has lengths of its own")
         return forward_packed(module, settings, input, state)
+    resets = cast(Tensor | None, settings.resets)
     if lengths is not None:
         if input.dim() != 3:
             raise ValueError(f"the input is not a padded batch, but has shape {list(input.shape)}")
         if torch.as_tensor(lengths).remainder(1).any():
             raise ValueError(f"lengths must be whole numbers of steps, not {lengths}")
         packed = pack(input, lengths, module.batch_first, enforce_sorted=False)
+        if resets is not None:
+            settings = settings._replace(resets=pack(resets, lengths, module.batch_first, False))
         output, state = forward_packed(module, settings, packed, state)
         return pad(output, module.batch_first, 0.0, input.shape[int(module.batch_first)])[0], state
     if input.dim() == 2:
@@ -141,6 +164,7 @@ def forward_in_f32(
     if input.dim() != 3:
         raise ValueError(f"the input has {input.dim()} axes, not 2 or 3")
     if module.batch_first:
+        settings = settings._replace(resets=None if resets is None else resets.T)
         steps, state = forward_time_major(module, settings, input.transpose(0, 1), state)
         # In place, as in PyTorch: a view could not be detached in place, or always be edited.
         return steps.transpose_(0, 1), state

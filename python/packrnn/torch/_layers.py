@@ -27,6 +27,9 @@ class Accelerated(nn.RNNBase):
     _packrnn_int8 = False
     """Set by `accelerate`."""
 
+    _packrnn_cell: ClassVar[str | None] = None
+    """The cell's name in Rust, if PyTorch lacks it."""
+
     def __init__(
         self,
         *args: Any,  # noqa: ANN401 (they go to PyTorch's constructor)
@@ -58,21 +61,28 @@ class Accelerated(nn.RNNBase):
         input: Tensor | PackedSequence,
         hx: Tensor | tuple[Tensor, Tensor] | None = None,
         lengths: Lengths | None = None,
+        resets: Tensor | PackedSequence | None = None,
     ) -> tuple[Any, Any]:
-        """As PyTorch's. With `lengths`, a padded batch gives what its pack would, padded with zeros."""
+        """As PyTorch's. With `lengths`, a padded batch gives what its pack would, padded with zeros.
+
+        `resets` has a flag for each token of the input. Where it is true, the state becomes zeros first.
+        """
         regularisers = acting(self.regularisers, self.training)
+        given = (("lengths", lengths), ("resets", resets))
+        named = {name: value for name, value in given if value is not None}
         if isinstance(input, Proxy):
             # `fx.symbolic_trace` takes only torch's own classes as single nodes.
             tracer: Any = input.tracer
-            named = {} if lengths is None else {"lengths": lengths}
             name = tracer.path_of_module(self)
             return tracer.create_proxy("call_module", name, (input, hx), named)
+        extras = extras_of(self, [*regularisers, *named])
         if torch.compiler.is_dynamo_compiling() and torch.compiler.is_exporting():
             # A strict export traces this very code, and cannot leave its graph for the call below.
-            extras = extras_of(self, regularisers) + ([] if lengths is None else ["lengths"])
             refuse_extras(extras, "the model is being exported")
             return super().forward(input, hx)
-        result = forward_on_kernels(self, regularisers, self._packrnn_int8, input, hx, lengths)
+        result = forward_on_kernels(
+            self, regularisers, self._packrnn_int8, extras, input, hx, lengths, resets
+        )
         return super().forward(input, hx) if result is None else result
 
     def extra_repr(self) -> str:
@@ -88,13 +98,14 @@ class Accelerated(nn.RNNBase):
         return plain
 
 
-def extras_of(module: Accelerated, regularisers: Iterable[str]) -> list[str]:
-    """What the module uses and PyTorch's layers lack."""
-    return [*regularisers, "int8"] if module._packrnn_int8 else [*regularisers]
+def extras_of(module: Accelerated, others: Iterable[str]) -> list[str]:
+    """What the module uses and PyTorch's layers lack, after `others` of that kind."""
+    extras = [*others, "int8"] if module._packrnn_int8 else [*others]
+    return [*extras, "layer norm"] if module._packrnn_cell else extras
 
 
 class LSTM(Accelerated, nn.LSTM):
-    """`nn.LSTM`, which also takes the regularisers' keywords, and `lengths` with a padded batch."""
+    """`nn.LSTM`, which also takes the regularisers' keywords, `lengths` and `resets`."""
 
     # Pickles name the class, so it goes by its public place.
     __module__ = "packrnn.torch"
@@ -102,14 +113,14 @@ class LSTM(Accelerated, nn.LSTM):
 
 
 class GRU(Accelerated, nn.GRU):
-    """`nn.GRU`, which also takes the regularisers' keywords, and `lengths` with a padded batch."""
+    """`nn.GRU`, which also takes the regularisers' keywords, `lengths` and `resets`."""
 
     __module__ = "packrnn.torch"
     _plain_class = nn.GRU
 
 
 class RNN(Accelerated, nn.RNN):
-    """`nn.RNN`, which also takes the regularisers' keywords, and `lengths` with a padded batch."""
+    """`nn.RNN`, which also takes the regularisers' keywords, `lengths` and `resets`."""
 
     __module__ = "packrnn.torch"
     _plain_class = nn.RNN

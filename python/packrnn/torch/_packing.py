@@ -60,6 +60,17 @@ def has_empty_sequences(sequence: PackedSequence) -> bool:
     return indices is not None and len(indices) > sum(sequence.batch_sizes[:1].tolist())
 
 
+def are_packed_alike(a: PackedSequence, b: PackedSequence) -> bool:
+    """Whether their rows are the same tokens."""
+
+    def order(own: PackedSequence) -> list[int]:
+        if own.sorted_indices is None:
+            return list(range(sum(own.batch_sizes[:1].tolist())))
+        return own.sorted_indices.tolist()
+
+    return torch.equal(a.batch_sizes, b.batch_sizes) and order(a) == order(b)
+
+
 def pack(
     padded: Tensor, lengths: Lengths, batch_first: bool, enforce_sorted: bool
 ) -> PackedSequence:

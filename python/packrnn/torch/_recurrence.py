@@ -30,7 +30,7 @@ class Options(NamedTuple):
 
     def state_widths(self) -> list[int]:
         hidden = self.proj_size or self.hidden_size
-        return [hidden, self.hidden_size] if self.cell == "lstm" else [hidden]
+        return [hidden, self.hidden_size] if self.cell.endswith("lstm") else [hidden]
 
 
 class Call(NamedTuple):
@@ -43,6 +43,8 @@ class Call(NamedTuple):
     batch: int
     # Of the regularisers' masks, in training.
     seed: int | None
+    # A byte for each token, which is not zero where the state restarts.
+    resets: bytes | None
     # The names of what the call uses and PyTorch's layers lack.
     extras: list[str]
     usage: Usage

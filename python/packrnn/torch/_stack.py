@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
 
 from ._recurrence import Call, Options, run_layers
 from ._usage import Usage
@@ -21,6 +22,8 @@ class Settings(NamedTuple):
     precision: str
     extras: list[str]
     usage: Usage
+    # A flag for each token, in the form of the input.
+    resets: Tensor | PackedSequence | None
 
 
 def options_of(
@@ -34,7 +37,7 @@ def options_of(
     if layers.stop < module.num_layers:
         own["locked_output_dropout"] = 0.0
     return Options(
-        module.mode.lower(),
+        getattr(module, "_packrnn_cell", None) or module.mode.lower(),
         inputs,
         module.hidden_size,
         module.proj_size,
@@ -56,14 +59,17 @@ def run_stack(
     batch: int,
 ) -> tuple[Tensor, Sequence[Tensor]]:
     """As `run_layers`, for all of the module's layers."""
-    regularisers, precision, extras, usage = settings
+    regularisers, precision, extras, usage, resets = settings
+    flags = None if resets is None else resets.data.to("cpu", torch.bool).numpy().tobytes()
 
     def call_for(layers: range) -> Call:
         seed = None
         if regularisers and module.training:
             seed = int(torch.randint(1 << 62, (), device="cpu"))
         options = options_of(module, layers, regularisers, precision)
-        return Call(usage.networks[layers.start], options, batch_sizes, batch, seed, extras, usage)
+        return Call(
+            usage.networks[layers.start], options, batch_sizes, batch, seed, flags, extras, usage
+        )
 
     count = module.num_layers
     if count == 1 or not module.training or module.dropout == 0:

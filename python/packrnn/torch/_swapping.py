@@ -21,7 +21,8 @@ def accelerate(model: Model, *, int8: bool | None = None) -> Model:
 
     `int8` turns their products in int8 on or off. Those are only for inference.
     """
-    recurrent = [own for own in modules_of(model) if isinstance(own, nn.LSTM | nn.GRU | nn.RNN)]
+    kinds = nn.LSTM, nn.GRU, nn.RNN, Accelerated
+    recurrent = [own for own in modules_of(model) if isinstance(own, kinds)]
     plain = [module for module in recurrent if not isinstance(module, Accelerated)]
     if any(hasattr(module, "regularisers") for module in plain):
         raise ValueError("a module has an attribute `regularisers`, and packrnn needs that name")
@@ -37,9 +38,12 @@ def accelerate(model: Model, *, int8: bool | None = None) -> Model:
 def restore(model: Model) -> Model:
     """Undoes `accelerate`, makes packrnn's own modules PyTorch's too, and returns `model` itself.
 
-    It refuses a module with regularisers, which PyTorch's layers would silently ignore.
+    It refuses a module with regularisers, which PyTorch's layers would silently ignore. The layer-norm
+    modules stay as they are.
     """
-    ours = [module for module in modules_of(model) if isinstance(module, Accelerated)]
+    ours = [
+        own for own in modules_of(model) if isinstance(own, Accelerated) and not own._packrnn_cell
+    ]
     for module in ours:
         if used := [name for name, p in module.regularisers.items() if p]:
             raise ValueError(
