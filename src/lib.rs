@@ -63,6 +63,8 @@ mod manual {
     mod files {}
     #[doc = include_str!("../docs/gpu.md")]
     mod gpu {}
+    #[doc = include_str!("../docs/sequences.md")]
+    mod sequences {}
     #[cfg(feature = "onnx")]
     #[doc = include_str!("../docs/serving.md")]
     mod serving {}

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::views::location_of;
 use crate::cpu::kernels::{copy as cpu, elementwise::combine_matrices};
+use crate::cpu::memory::LINE;
 use crate::cpu::threads::Threads;
 use crate::cuda::kernels::copy::{self as cuda, Piece};
 use crate::cuda::kernels::elementwise::multiply_add;
@@ -117,6 +118,15 @@ pub fn swap_axes(x: &Tensor, a: usize, b: usize) -> Result<Tensor> {
         shape.swap(a, b);
         let y = Tensor::unfilled(Some(gpu), &shape)?;
         cuda::swap_axes(&y.array_on(gpu)?, &x.array_on(gpu)?, x.shape(), a.min(b), a.max(b))?;
+        return Ok(y);
+    }
+    if a.min(b) + 1 == a.max(b) && fold(x.shape(), a.max(b) + 1).1 >= LINE {
+        // Neighbouring axes change places by whole rows, which the threads can copy.
+        let (first, mut shape) = (a.min(b), x.shape().to_vec());
+        shape.swap(a, b);
+        let mut y = Tensor::unfilled(HOST, &shape)?;
+        let sizes = [x.shape()[first], x.shape()[first + 1]];
+        cpu::swap_rows(Threads::all(), y.matrix_mut(first + 2)?, x.matrix(first + 2)?, sizes);
         return Ok(y);
     }
     let mut view = x.view()?;

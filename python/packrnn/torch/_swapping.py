@@ -30,8 +30,8 @@ def accelerate(model: Model, *, int8: bool | None = None) -> Model:
         change_class(module, accelerated_class)
         vars(module)["regularisers"] = {}
     if int8 is not None:
-        for module in recurrent:
-            vars(module)["_packrnn_int8"] = int8
+        for own in recurrent:
+            vars(own)["_packrnn_int8"] = int8
     return model
 
 

@@ -41,3 +41,11 @@ pub fn concatenate_columns(threads: Threads, out: MatMut, sources: &[Mat]) {
         }
     });
 }
+
+/// The rows of `source` are `[.., outer, inner]`, and those of `out` become `[.., inner, outer]`.
+pub fn swap_rows(threads: Threads, out: MatMut, source: Mat, [outer, inner]: [usize; 2]) {
+    threads.for_rows(out, |row, out| {
+        let within = row % (outer * inner);
+        out.copy_from_slice(source.row(row - within + within % outer * inner + within / outer));
+    });
+}

@@ -71,6 +71,13 @@ impl<'a> BackwardRow<'a> {
         self.block.d_result.cols()
     }
 
+    /// One gate's part of a parameter of the kind `Vector`, for this row's units.
+    #[inline(always)]
+    pub fn parameter(self, number: usize, gate: usize) -> &'a [f32] {
+        let values = self.block.direction.vector(number).expect("the cell declares it");
+        &values[gate * self.block.units + self.block.first_col..][..self.units()]
+    }
+
     #[inline(always)]
     pub fn at<S: Simd>(self, span: Span<S>) -> BackwardUnits<'a, S> {
         assert!(span.start + span.len <= self.units());
@@ -131,11 +138,10 @@ impl<S: Simd> BackwardUnits<'_, S> {
         }
     }
 
-    /// As in the forward pass.
+    /// These units of a [parameter](BackwardRow::parameter).
     #[inline(always)]
-    pub fn parameter(self, number: usize, offset: usize) -> Vector<S> {
-        let values = self.block.direction.vector(number).expect("the cell declares it");
-        self.span.after(self.block.first_col + offset).load(values)
+    pub fn of(self, parameter: &[f32]) -> Vector<S> {
+        self.span.load(parameter)
     }
 
     /// The hidden state from before this step.

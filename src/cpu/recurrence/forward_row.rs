@@ -59,6 +59,13 @@ impl<'a> ForwardRow<'a> {
         self.block.result.cols()
     }
 
+    /// One gate's part of a parameter of the kind `Vector`, for this row's units.
+    #[inline(always)]
+    pub fn parameter(self, number: usize, gate: usize) -> &'a [f32] {
+        let values = self.block.direction.vector(number).expect("the cell declares it");
+        &values[gate * self.block.units + self.block.first_col..][..self.units()]
+    }
+
     #[inline(always)]
     pub fn at<S: Simd>(self, span: Span<S>) -> ForwardUnits<'a, S> {
         assert!(span.start.is_multiple_of(lanes::<S>()) && span.start + span.len <= self.units());
@@ -122,11 +129,10 @@ impl<S: Simd> ForwardUnits<'_, S> {
         }
     }
 
-    /// These units of a parameter of the kind `Vector`, from its element `offset`.
+    /// These units of a [parameter](ForwardRow::parameter).
     #[inline(always)]
-    pub fn parameter(self, number: usize, offset: usize) -> Vector<S> {
-        let values = self.block.direction.vector(number).expect("the cell declares it");
-        self.span.after(self.block.first_col + offset).load(values)
+    pub fn of(self, parameter: &[f32]) -> Vector<S> {
+        self.span.load(parameter)
     }
 
     /// The hidden state from before this step.

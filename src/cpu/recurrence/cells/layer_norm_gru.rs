@@ -32,16 +32,26 @@ impl RowEquations for LayerNormGru {
             #[inline(always)]
             |at, gate| at.product(gate),
         );
-        for_spans!(simd, row.units(), |span| for number in [RESET, UPDATE] {
-            let at = row.at(span);
-            let sum = of_input.apply(at, number, at.slot(number))
-                + of_state.apply(at, number, at.product(number));
-            at.set_slot(number, gate(simd, sum));
-        });
+        for number in [RESET, UPDATE] {
+            let (of_input, of_state) = (of_input.gate(number), of_state.gate(number));
+            for_spans!(simd, row.units(), |span| {
+                let at = row.at(span);
+                let sum =
+                    of_input.apply(at, at.slot(number)) + of_state.apply(at, at.product(number));
+                at.set_slot(number, sum);
+            });
+        }
         for_spans!(simd, row.units(), |span| {
             let at = row.at(span);
-            let from_input = of_input.apply(at, CANDIDATE, at.slot(CANDIDATE));
-            let recurrent = of_state.apply(at, CANDIDATE, at.product(CANDIDATE));
+            let (reset, update) = (gate(simd, at.slot(RESET)), gate(simd, at.slot(UPDATE)));
+            at.set_slot(RESET, reset);
+            at.set_slot(UPDATE, update);
+        });
+        let (of_input, of_state) = (of_input.gate(CANDIDATE), of_state.gate(CANDIDATE));
+        for_spans!(simd, row.units(), |span| {
+            let at = row.at(span);
+            let from_input = of_input.apply(at, at.slot(CANDIDATE));
+            let recurrent = of_state.apply(at, at.product(CANDIDATE));
             let candidate = tanh(simd, at.slot(RESET).mul_add(recurrent, from_input));
             at.set_result(at.slot(UPDATE).mul_add(at.hidden() - candidate, candidate));
             at.save(CANDIDATE, candidate);
@@ -50,10 +60,11 @@ impl RowEquations for LayerNormGru {
 
     #[inline(always)]
     fn backward<S: Simd>(simd: S, row: BackwardRow) {
+        let of_state = OF_STATE.saved_gate(row, CANDIDATE);
         for_spans!(simd, row.units(), |span| {
             let at = row.at(span);
             let (reset, update, candidate) = (at.slot(RESET), at.slot(UPDATE), at.slot(CANDIDATE));
-            let (recurrent, d) = (OF_STATE.output(at, CANDIDATE, row.units()), at.take_d_result());
+            let (recurrent, d) = (of_state.output(at), at.take_d_result());
             at.add_d_hidden(d * update);
 
             let d_candidate = (-update).mul_add(d, d) * tanh_slope(simd, candidate);

@@ -40,14 +40,23 @@ impl RowEquations for LayerNormLstm {
             #[inline(always)]
             |at, gate| at.product(gate),
         );
-        for_spans!(simd, row.units(), |span| for number in [INPUT, FORGET, CANDIDATE, OUTPUT] {
+        for number in [INPUT, FORGET, CANDIDATE, OUTPUT] {
+            let (of_input, of_state) = (of_input.gate(number), of_state.gate(number));
+            for_spans!(simd, row.units(), |span| {
+                let at = row.at(span);
+                let sum =
+                    of_input.apply(at, at.slot(number)) + of_state.apply(at, at.product(number));
+                at.set_slot(number, sum);
+            });
+        }
+        for_spans!(simd, row.units(), |span| {
             let at = row.at(span);
-            let sum = of_input.apply(at, number, at.slot(number))
-                + of_state.apply(at, number, at.product(number));
-            at.set_slot(
-                number,
-                if number == CANDIDATE { tanh(simd, sum) } else { gate(simd, sum) },
-            );
+            let (input, forget) = (gate(simd, at.slot(INPUT)), gate(simd, at.slot(FORGET)));
+            let (candidate, output) = (tanh(simd, at.slot(CANDIDATE)), gate(simd, at.slot(OUTPUT)));
+            at.set_slot(INPUT, input);
+            at.set_slot(FORGET, forget);
+            at.set_slot(CANDIDATE, candidate);
+            at.set_slot(OUTPUT, output);
         });
 
         let of_cell = OF_CELL.fit(
@@ -56,10 +65,11 @@ impl RowEquations for LayerNormLstm {
             #[inline(always)]
             |at, _| new_cell(at),
         );
+        let of_cell = of_cell.gate(0);
         for_spans!(simd, row.units(), |span| {
             let at = row.at(span);
             let cell = new_cell(at);
-            at.set_result(at.slot(OUTPUT) * tanh(simd, of_cell.apply(at, 0, cell)));
+            at.set_result(at.slot(OUTPUT) * tanh(simd, of_cell.apply(at, cell)));
             at.save(OLD_CELL, at.cell());
             at.set_cell(cell);
         });
@@ -67,10 +77,11 @@ impl RowEquations for LayerNormLstm {
 
     #[inline(always)]
     fn backward<S: Simd>(simd: S, row: BackwardRow) {
+        let of_cell = OF_CELL.saved_gate(row, 0);
         for_spans!(simd, row.units(), |span| {
             let at = row.at(span);
             let (output, d_hidden) = (at.slot(OUTPUT), at.take_d_result());
-            let squashed = tanh(simd, OF_CELL.output(at, 0, row.units()));
+            let squashed = tanh(simd, of_cell.output(at));
             at.set_slot(D_SUMS + OUTPUT, d_hidden * squashed * gate_slope(simd, output));
             at.set_slot(OF_CELL.d_output, d_hidden * output * tanh_slope(simd, squashed));
         });

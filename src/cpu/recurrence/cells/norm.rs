@@ -24,24 +24,15 @@ pub struct Norm<const GATES: usize> {
     pub d_input: usize,
 }
 
-/// A [`Norm`] with the statistics of one token.
-#[derive(Clone, Copy)]
-pub struct Fitted<const GATES: usize> {
-    norm: Norm<GATES>,
-    units: usize,
-    mean: f32,
-    scale: f32,
-}
-
 impl<const GATES: usize> Norm<GATES> {
     /// Finds the mean and the variance of `value(units, gate)`, which must be zero past the row's end.
     #[inline(always)]
-    pub fn fit<S: Simd>(
+    pub fn fit<'a, S: Simd>(
         self,
         simd: S,
-        row: ForwardRow,
+        row: ForwardRow<'a>,
         value: impl Fn(ForwardUnits<S>, usize) -> Vector<S>,
-    ) -> Fitted<GATES> {
+    ) -> Fitted<'a, GATES> {
         // Each gate has its own sum, so that one addition need not wait for the last.
         let (units, zeros) = (row.units(), [Vector::<S>::splat(simd, 0.0); GATES]);
         let (mut sums, mut squares) = (zeros, zeros);
@@ -56,15 +47,7 @@ impl<const GATES: usize> Norm<GATES> {
         let scale = (mean_of::<S, GATES>(squares, units) + EPSILON).sqrt().recip();
         let first = Span::first(simd, units);
         row.at(first).save(self.scale, first.splat(scale));
-        Fitted { norm: self, units, mean, scale }
-    }
-
-    /// One gate of the norm's output, from what the forward pass saved.
-    #[inline(always)]
-    pub fn output<S: Simd>(self, at: BackwardUnits<S>, gate: usize, units: usize) -> Vector<S> {
-        let (gain, bias) =
-            (at.parameter(self.gain, gate * units), at.parameter(self.bias, gate * units));
-        at.slot(self.standard + gate).mul_add(gain, bias)
+        Fitted { norm: self, row, mean, scale }
     }
 
     /// From the slots `d_output` to the slots `d_input`. Until then the slot `scale` must be left alone.
@@ -75,35 +58,87 @@ impl<const GATES: usize> Norm<GATES> {
 
         // The parts of the gradient that would only change the mean or the variance have no effect.
         let (mut to_mean, mut to_variance) = (zeros, zeros);
-        for_spans!(simd, units, |span| for gate in 0..GATES {
-            let at = row.at(span);
-            let d_standard = at.slot(self.d_output + gate) * at.parameter(self.gain, gate * units);
-            to_mean[gate] += d_standard;
-            to_variance[gate] =
-                d_standard.mul_add(at.slot(self.standard + gate), to_variance[gate]);
-        });
+        for gate in 0..GATES {
+            let (gain, [mut mean, mut variance]) = (row.parameter(self.gain, gate), [zeros[0]; 2]);
+            for_spans!(simd, units, |span| {
+                let at = row.at(span);
+                let d_standard = at.slot(self.d_output + gate) * at.of(gain);
+                mean += d_standard;
+                variance = d_standard.mul_add(at.slot(self.standard + gate), variance);
+            });
+            (to_mean[gate], to_variance[gate]) = (mean, variance);
+        }
         let to_mean = mean_of::<S, GATES>(to_mean, units);
         let to_variance = mean_of::<S, GATES>(to_variance, units);
 
-        for_spans!(simd, units, |span| for gate in 0..GATES {
-            let at = row.at(span);
-            let (d, standard) = (at.slot(self.d_output + gate), at.slot(self.standard + gate));
-            let d_standard = d * at.parameter(self.gain, gate * units);
-            let lost = standard.mul_add(to_variance, to_mean);
-            at.set_slot(self.d_input + gate, (d_standard - lost) * scale);
-            at.set_slot(self.standard + gate, d * standard);
-        });
+        for gate in 0..GATES {
+            let gain = row.parameter(self.gain, gate);
+            for_spans!(simd, units, |span| {
+                let at = row.at(span);
+                let (d, standard) = (at.slot(self.d_output + gate), at.slot(self.standard + gate));
+                let lost = standard.mul_add(to_variance, to_mean);
+                at.set_slot(self.d_input + gate, (d * at.of(gain) - lost) * scale);
+                at.set_slot(self.standard + gate, d * standard);
+            });
+        }
+    }
+
+    /// One gate of the norm, for [`Gate::output`].
+    #[inline(always)]
+    pub fn saved_gate(self, row: BackwardRow<'_>, gate: usize) -> Gate<'_> {
+        let (gain, bias) = (row.parameter(self.gain, gate), row.parameter(self.bias, gate));
+        Gate { gain, bias, standard: self.standard + gate }
     }
 }
 
-impl<const GATES: usize> Fitted<GATES> {
-    /// Normalises one gate's `value`.
+/// A [`Norm`] with the statistics of one token.
+#[derive(Clone, Copy)]
+pub struct Fitted<'a, const GATES: usize> {
+    norm: Norm<GATES>,
+    row: ForwardRow<'a>,
+    mean: f32,
+    scale: f32,
+}
+
+impl<'a, const GATES: usize> Fitted<'a, GATES> {
     #[inline(always)]
-    pub fn apply<S: Simd>(self, at: ForwardUnits<S>, gate: usize, value: Vector<S>) -> Vector<S> {
-        let (norm, first) = (self.norm, gate * self.units);
+    pub fn gate(self, gate: usize) -> FittedGate<'a> {
+        let Self { norm, row, mean, scale } = self;
+        let (gain, bias) = (row.parameter(norm.gain, gate), row.parameter(norm.bias, gate));
+        FittedGate { gate: Gate { gain, bias, standard: norm.standard + gate }, mean, scale }
+    }
+}
+
+/// One gate's parameters, which are looked up once for all its units, and its slot.
+#[derive(Clone, Copy)]
+pub struct Gate<'a> {
+    gain: &'a [f32],
+    bias: &'a [f32],
+    standard: usize,
+}
+
+impl Gate<'_> {
+    /// What the norm gave in the forward pass.
+    #[inline(always)]
+    pub fn output<S: Simd>(self, at: BackwardUnits<S>) -> Vector<S> {
+        at.slot(self.standard).mul_add(at.of(self.gain), at.of(self.bias))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct FittedGate<'a> {
+    gate: Gate<'a>,
+    mean: f32,
+    scale: f32,
+}
+
+impl FittedGate<'_> {
+    /// Normalises `value`.
+    #[inline(always)]
+    pub fn apply<S: Simd>(self, at: ForwardUnits<S>, value: Vector<S>) -> Vector<S> {
         let standard = (value - self.mean) * self.scale;
-        at.save(norm.standard + gate, standard);
-        standard.mul_add(at.parameter(norm.gain, first), at.parameter(norm.bias, first))
+        at.save(self.gate.standard, standard);
+        standard.mul_add(at.of(self.gate.gain), at.of(self.gate.bias))
     }
 }
 
