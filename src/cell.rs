@@ -142,10 +142,10 @@ pub enum Kind {
     Weight,
     /// A network without biases lacks it.
     Bias,
-    /// A vector that the equations read, and that starts at `initial`. The backward equations leave
-    /// each token's term of its gradient in the slots from `gradient_slot`.
+    /// A vector that the equations read, and that starts at `initial`, or else is drawn as a bias is.
+    /// The backward equations leave each token's term of its gradient in the slots from `gradient_slot`.
     Vector {
-        initial: f32,
+        initial: Option<f32>,
         gradient_slot: usize,
     },
     /// The cell has no parameter of this number.
@@ -170,6 +170,14 @@ pub const WEIGHT_HH: usize = 1;
 pub const BIAS_IH: usize = 2;
 pub const BIAS_HH: usize = 3;
 pub const WEIGHT_HR: usize = 4;
+
+// Those of the layer-norm cells. A shift is a bias that is added after a norm.
+pub const SHIFT_IH: usize = 4;
+pub const SHIFT_HH: usize = 5;
+pub const GAIN_IH: usize = 6;
+pub const GAIN_HH: usize = 7;
+pub const GAIN_CELL: usize = 8;
+pub const SHIFT_CELL: usize = 9;
 
 /// The most parameters and phases of a cell. With such limits a step needs no allocation.
 pub const MAX_PARAMETERS: usize = 10;
@@ -277,17 +285,19 @@ const RNN_RELU: Declaration =
 
 /// A gain, which starts at one.
 const fn gain(name: &'static str, shape: &'static [Size], gradient_slot: usize) -> Parameter {
-    Parameter { name, shape, kind: Kind::Vector { initial: 1.0, gradient_slot } }
+    Parameter { name, shape, kind: Kind::Vector { initial: Some(1.0), gradient_slot } }
 }
 
-/// A bias that the equations add after a norm. It starts at zero.
+/// A bias that the equations add after a norm. If it started at zero, zeros as input would keep the state
+/// at zero, and each norm of that would multiply the gradient by 316 at every step.
 const fn shift(name: &'static str, shape: &'static [Size], gradient_slot: usize) -> Parameter {
-    Parameter { name, shape, kind: Kind::Vector { initial: 0.0, gradient_slot } }
+    Parameter { name, shape, kind: Kind::Vector { initial: None, gradient_slot } }
 }
 
 const ABSENT: Parameter = Parameter { name: "", shape: &[], kind: Kind::Absent };
 
-/// Both biases are added to the same sums, and so have the same gradient.
+/// `cpu/recurrence/cells/layer_norm_lstm.rs` has a table of its slots. Both biases are added to the same
+/// sums, and so have the same gradient.
 const LAYER_NORM_LSTM: Declaration = Declaration {
     parameters: &[
         COMMON[WEIGHT_IH],
@@ -311,6 +321,7 @@ const LAYER_NORM_LSTM: Declaration = Declaration {
     ..LSTM
 };
 
+/// `cpu/recurrence/cells/layer_norm_gru.rs` has a table of its slots.
 const LAYER_NORM_GRU: Declaration = Declaration {
     parameters: &[
         COMMON[WEIGHT_IH],

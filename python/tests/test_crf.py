@@ -103,3 +103,5 @@ def test_bad_input_is_named() -> None:
     }.items():
         with pytest.raises(ValueError, match=message):
             call()
+    with pytest.raises(TypeError, match="found a list"):
+        crf(x, tags.tolist())

@@ -102,7 +102,7 @@ def test_numpy_and_a_single_sequence(kind: str, cell: Any) -> None:  # noqa: ANN
 
 def test_layer_norm_modules_start_copy_and_stay_as_they_are() -> None:
     module, x = ours("LayerNormLSTM", dropout=0.5).eval(), batch()
-    assert module.gain_cell_l1_reverse.eq(1).all() and not module.bias_ih_l0.any()
+    assert module.gain_cell_l1_reverse.eq(1).all() and module.bias_cell_l0.abs().max() < 1
     for other in (
         copy.deepcopy(module),
         pickle.loads(pickle.dumps(module)),
@@ -110,8 +110,8 @@ def test_layer_norm_modules_start_copy_and_stay_as_they_are() -> None:
     ):
         assert type(other) is packrnn.torch.LayerNormLSTM
         assert torch.equal(other(x)[0], module(x)[0])
-    module.train()(x)[0].sum().backward()
-    assert all(parameter.grad is not None for parameter in module.parameters())
+    module.train()(torch.cat((torch.zeros(40, 4, 5), x)))[0].sum().backward()
+    assert all(parameter.grad.isfinite().all() for parameter in module.parameters())
 
 
 def test_what_the_kernels_cannot_run_is_refused() -> None:

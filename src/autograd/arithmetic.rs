@@ -1,10 +1,12 @@
 //! Element-wise operations on two operands.
 
+use std::sync::Arc;
+
 use super::broadcast::common_shape;
 use super::derivatives::{self, Operator};
 use super::{Operand, Tape, Var};
 use crate::error::ensure;
-use crate::packed::{Either, Flags, Form, Join, Sequences};
+use crate::packed::{Either, Flags, Form, Join, Sequences, check_same_rows};
 use crate::{Result, Tensor, ops};
 
 /// One operand, with its arrangement if it is ragged.
@@ -109,15 +111,17 @@ impl Tape {
     ) -> Result<Either<A, B, Var>> {
         let (operation, form) = ("if_else", a.form().join(b.form()));
         let (flags, flag_rows) = (condition.flags(), condition.form().sequences());
-        let fits = flag_rows.is_none() || form.sequences().is_some();
+        let (left, right) = (self.take(operation, a)?, self.take(operation, b)?);
+        let are_losses = left.tokens.is_some() || right.tokens.is_some();
+        let fits = flag_rows.is_none() || form.sequences().is_some() || are_losses;
         ensure(fits, operation, "a ragged `a` or `b` beside a ragged condition", "two plain ones")?;
         let (a_rows, b_rows) = (a.form().sequences(), b.form().sequences());
         let kept_if = |wanted: bool, x: Var, rows| {
             let dropped = Var::from(Tensor::from(flags.mapv(|flag| f32::from(flag != wanted))));
             self.apply_operator(operation, derivatives::UNLESS, (&x, rows), (&dropped, flag_rows))
         };
-        let from_a = kept_if(true, self.take(operation, a)?, a_rows)?;
-        let from_b = kept_if(false, self.take(operation, b)?, b_rows)?;
+        let from_a = kept_if(true, left, a_rows)?;
+        let from_b = kept_if(false, right, b_rows)?;
         let (a, b) = ((&from_a, a_rows.or(flag_rows)), (&from_b, b_rows.or(flag_rows)));
         Ok(form.wrap(self.apply_operator(operation, derivatives::ADD, a, b)?))
     }
@@ -154,10 +158,21 @@ impl Tape {
         common_shape_of(operation, a, b)?;
         let (left, right) = (a.0.clone(), b.0.clone());
         let output = ops::binary(operator.forward, left.tensor.clone(), &right.tensor)?;
-        Ok(self.record(left.wants_gradient() || right.wants_gradient(), output, move |d, flow| {
-            let (a, b) = (&left.tensor, &right.tensor);
-            flow.add(left.source, || ops::sum_to((operator.by_a)(d.clone(), a, b)?, a.shape()))?;
-            flow.add(right.source, || ops::sum_to((operator.by_b)(d, a, b)?, b.shape()))
-        }))
+        let tokens = tokens_after(&left, &right, output.shape());
+        let y =
+            self.record(left.wants_gradient() || right.wants_gradient(), output, move |d, flow| {
+                let (a, b) = (&left.tensor, &right.tensor);
+                flow.add(left.source, || {
+                    ops::sum_to((operator.by_a)(d.clone(), a, b)?, a.shape())
+                })?;
+                flow.add(right.source, || ops::sum_to((operator.by_b)(d, a, b)?, b.shape()))
+            });
+        Ok(Var { tokens, ..y })
     }
+}
+
+/// The arrangement that a result of this `shape` keeps from per-token losses among its operands.
+fn tokens_after(a: &Var, b: &Var, shape: &[usize]) -> Option<Arc<dyn Sequences>> {
+    let agree = check_same_rows("", a.tokens.as_deref(), b.tokens.as_deref()).is_ok();
+    [a, b].into_iter().filter(|x| agree && x.shape() == shape).find_map(|x| x.tokens.clone())
 }

@@ -50,13 +50,14 @@ impl Tape {
         &self,
         x: &impl Operand<Form = Packing>,
         direction: Direction,
-        initial: [&impl Operand<Form = Plain>; PARTS],
+        initial: [&dyn Operand<Form = Plain>; PARTS],
         mut cell: impl FnMut(Var, [Var; PARTS]) -> Result<(Var, [Var; PARTS])>,
     ) -> Result<(PackedSequence<Var>, [Var; PARTS])> {
         let as_array =
             |parts: Vec<Var>| parts.try_into().expect("a state keeps its count of parts");
         let x = x.form().wrap(self.take("scan", x)?);
-        let initial = initial.iter().map(|part| self.take("scan", *part)).collect::<Result<_>>()?;
+        let initial =
+            initial.iter().map(|part| self.take("scan", &part.var())).collect::<Result<_>>()?;
         let (outputs, last) = self.scan_parts(&x, direction, initial, &mut |x, state| {
             cell(x, as_array(state)).map(|(output, state)| (output, state.into()))
         })?;
@@ -122,7 +123,7 @@ impl Tape {
     ///
     /// `a` has the shape of `b` or broadcasts to it, as an `f32` does. `initial` is `[B, ..]`, and `None`
     /// stands for zeros. The final state is [`Self::last`] of the result, or in reverse [`Self::first`].
-    /// A zero in `a` is a reset. These are the discounted returns of two episodes:
+    /// A zero in `a` resets a finite state. These are the discounted returns of two episodes:
     ///
     /// ```
     /// use packrnn::{CattedSequence, Direction, Tape};
@@ -137,7 +138,7 @@ impl Tape {
         a: &impl Operand,
         b: &impl Operand<Form = L>,
         direction: Direction,
-        initial: Option<&Var>,
+        initial: Option<&dyn Operand<Form = Plain>>,
     ) -> Result<Ragged<Var, L>> {
         let operation = "linear_recurrence";
         let (factors, terms) = (self.take(operation, a)?, self.take(operation, b)?);
@@ -154,7 +155,7 @@ impl Tape {
             Direction::Forward => Groups::by_sequence(b.form())?,
             Direction::Reverse => Groups::by_sequence(b.form())?.reversed(),
         };
-        let initial = initial.map(|initial| self.take(operation, initial)).transpose()?;
+        let initial = initial.map(|initial| self.take(operation, &initial.var())).transpose()?;
         Ok(Ragged::trusted(self.recur(factors, terms, sequences, initial)?, b.form().clone()))
     }
 

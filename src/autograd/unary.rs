@@ -129,6 +129,7 @@ impl Tape {
             Saved::Input => x.tensor.clone(),
             Saved::Output => y.clone(),
         };
-        Ok(self.record_unary(x, y, move |d| ops::binary(function.backward, d, &saved)))
+        let y = self.record_unary(x, y, move |d| ops::binary(function.backward, d, &saved));
+        Ok(Var { tokens: x.tokens.clone(), ..y })
     }
 }

@@ -26,7 +26,8 @@ pub struct Var {
     /// In a state from `rnn_step`, the sequence of each row. It lets a row keep its locked dropout
     /// masks when a loop drops or reorders rows.
     pub(super) sequences: Option<Indices>,
-    /// In per-token losses of a ragged batch, its arrangement. It lets arithmetic pair the two.
+    /// In per-token losses of a ragged batch and in element-wise functions of them, its arrangement.
+    /// It lets arithmetic pair the two.
     pub(super) tokens: Option<Arc<dyn Sequences>>,
 }
 
@@ -135,7 +136,10 @@ impl Data for Var {
 
 /// What an operation on a tape takes: a [`Var`], a ragged batch of one, a [`Param`], or any
 /// [`Floats`] as a constant.
-#[diagnostic::on_unimplemented(note = "of an `RnnOutput`, give `.output()` or `.last()`")]
+#[diagnostic::on_unimplemented(
+    note = "of an `RnnOutput`, give `.output()` or `.last()`",
+    note = "an `Expression` goes through `tape.eval` first"
+)]
 pub trait Operand: Batch {
     #[doc(hidden)]
     fn var(&self) -> Var;

@@ -1,7 +1,7 @@
 //! The convolution along each sequence of a ragged batch.
 
 use super::convolution::Convolution;
-use crate::error::{check_positive, check_shape, ensure};
+use crate::error::{check_positive, check_shape, check_size, ensure};
 use crate::packed::{Arrangement, Floats, Plain, Ragged, RowMap, Window};
 use crate::primitives::Binary;
 use crate::{Param, Recorded, Result, Rng, Tensor, ops};
@@ -62,7 +62,9 @@ impl Conv1d {
         )?;
         window.check()?;
         let bound = ((inputs / groups) as f32 * window.size as f32).sqrt().recip();
-        let weight = Param::uniform(&[outputs, inputs / groups, window.size], bound, rng)?;
+        let shape = [outputs, inputs / groups, window.size];
+        check_size("conv1d: weight", &shape)?;
+        let weight = Param::uniform(&shape, bound, rng)?;
         Ok(Self { weight, bias: Some(Param::uniform(&[outputs], bound, rng)?), inputs, window })
     }
 

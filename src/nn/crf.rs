@@ -3,7 +3,7 @@
 use ndarray::Array1;
 
 use super::paths::read_path;
-use crate::error::{check_positive, check_shape, ensure, filled_with};
+use crate::error::{check_positive, check_shape, check_size, ensure, filled_with};
 use crate::indices::Indices;
 use crate::ops::{self, CrfLattice};
 use crate::packed::{
@@ -47,6 +47,7 @@ impl Crf {
     /// If `tags` is zero or too large.
     pub fn new(tags: usize, rng: &mut Rng) -> Result<Self> {
         check_positive("crf: tags", tags)?;
+        check_size("crf: transitions", &[tags, tags])?;
         let transitions = Param::uniform(&[tags, tags], 0.1, rng)?;
         Ok(Self {
             start_transitions: Param::uniform(&[tags], 0.1, rng)?,

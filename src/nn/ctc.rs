@@ -56,13 +56,16 @@ impl Ctc {
     /// For each sequence, its frames' likeliest classes, with repeats merged and then blanks left out.
     ///
     /// # Errors
-    /// Unless the log-probabilities are `[N, C]`, with the blank below C.
+    /// Unless the log-probabilities are `[N, C]`, with the blank below C, and hold no NaN or +inf.
     pub fn greedy(
         &self,
         log_probabilities: &impl Floats<Form: Arrangement>,
     ) -> Result<Vec<Vec<usize>>> {
         let x = log_probabilities.tensor();
         let (frames, best) = (self.frames(&x, log_probabilities.form())?, x.argmax(1)?);
+        // Log-probabilities sum to a number or to -inf.
+        let is_sound = ops::total(&x, 1.0)?.item()? < f32::INFINITY;
+        ensure(is_sound, "ctc", "log-probabilities", "NaN or +inf")?;
         let labels_of = |sequence| {
             let mut classes = Vec::from_iter(frames.members(sequence).iter().map(|&row| best[row]));
             classes.dedup();
@@ -76,7 +79,7 @@ impl Ctc {
     /// [`Self::greedy`], it sums the alignments that give the same labels.
     ///
     /// # Errors
-    /// Also if `width` is not from 1 to 4,096, or a frame holds NaN or +inf.
+    /// Also if `width` is not from 1 to 4,096.
     pub fn beam_search(
         &self,
         log_probabilities: &impl Floats<Form: Arrangement>,

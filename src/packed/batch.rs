@@ -7,6 +7,7 @@ use crate::indices::NO_ROW;
 use crate::{Error, Result, Tensor};
 
 /// Data in some [`Form`].
+#[diagnostic::on_unimplemented(note = "an `Expression` goes through `tape.eval` first")]
 pub trait Batch: Sealed {
     /// Whether it is ragged, and how.
     type Form: Form;

@@ -9,13 +9,13 @@ use crate::{Module, Param, Result, Rng, Tensor, Weights, ops};
 
 impl RnnConfig {
     /// A network whose weights and biases are drawn evenly from ±1/√H. A layer-norm cell's gains start
-    /// at one, and its biases at zero.
+    /// at one.
     ///
     /// # Errors
     /// If a size is zero or too large, a probability is out of range, or an option does not suit the cell.
     pub fn build(self, rng: &mut Rng) -> Result<Rnn> {
         let mut rnn = self.build_with(|shape, kind, units| match kind {
-            Kind::Vector { initial, .. } => Param::filled(shape, initial),
+            Kind::Vector { initial: Some(initial), .. } => Param::filled(shape, initial),
             _ => Param::uniform(shape, (units as f32).sqrt().recip(), rng),
         })?;
         let Rnn { config, directions } = &mut rnn;

@@ -160,6 +160,7 @@ fn an_impossible_target_is_reported_or_zeroed() -> Outcome {
     assert_refused(ctc.align(&frames, &targets(&[]).select(&[0])?), &["2 sequences"]);
     assert_refused(ctc.beam_search(&frames, 0), &["width"]);
     let spoilt = frames.map(|all| all.mapv(|x| if x == NEVER { f32::NAN } else { x }))?;
+    assert_refused(ctc.greedy(&spoilt), &["NaN"]);
     assert_refused(ctc.beam_search(&spoilt, 2), &["NaN", "sequence 1"]);
     assert_refused(ctc.align(&spoilt, &targets(&[2])), &["sequence 1"]);
     assert!(

@@ -1,12 +1,14 @@
 //! The layer-norm cells as layers. `cpu/recurrence/tests` checks their equations.
 
-use packrnn::{Cell, Device, Module, Precision, Rng, Rnn};
+use packrnn::models::LanguageModel;
+use packrnn::ndarray::Array2;
+use packrnn::{Cell, Device, Loss, Module, PackedSequence, Precision, Rng, Rnn, Tape};
 
 use crate::recurrence::{LAYER_NORM_CELLS, random_pack};
 use crate::support::*;
 
 #[test]
-fn they_start_as_hastes_do_and_load_by_name() -> Outcome {
+fn their_gains_start_at_one_and_they_load_by_name() -> Outcome {
     let rnn = Rnn::builder(Cell::LayerNormLstm, 3, 2).forget_bias(1.0).build(&mut Rng::new(1))?;
     let names = [
         "weight_ih",
@@ -22,8 +24,8 @@ fn they_start_as_hastes_do_and_load_by_name() -> Outcome {
         rnn.params().into_iter().map(|(name, _)| name).eq(names.map(|name| format!("{name}_l0")))
     );
     let own = |name: &str| values(&get(&rnn.weights(), name));
-    assert_eq!(own("bias_ih_l0"), [0.0, 0.0, 1.0, 1.0, 0.0, 0.0, 0.0, 0.0]);
-    assert_eq!((own("gain_hh_l0"), own("bias_cell_l0")), (vec![1.0; 8], vec![0.0; 2]));
+    assert_eq!([&own("bias_ih_l0")[2..4], &own("bias_hh_l0")[2..4]], [[1.0; 2], [0.0; 2]]);
+    assert_eq!((own("gain_hh_l0"), own("gain_cell_l0")), (vec![1.0; 8], vec![1.0; 2]));
 
     assert_eq!(Rnn::from_weights(Cell::LayerNormLstm, &rnn.weights())?.weights(), rnn.weights());
     assert_refused(Rnn::from_weights(Cell::Lstm, &rnn.weights()), &["unexpected", "gain_ih_l0"]);
@@ -60,5 +62,41 @@ fn they_step_run_as_a_pipeline_and_serve_in_int8() -> Outcome {
             rnn.forward(&start, None)?.last(),
         );
     }
+    Ok(())
+}
+
+/// A state of zeros has no variance, so a cell that stayed there would magnify the gradient at each step.
+#[test]
+fn silence_at_the_start_does_not_blow_the_gradient_up() -> Outcome {
+    let rng = &mut Rng::new(1);
+    let x = Array2::from_shape_fn((45, 4), |(step, _)| if step < 40 { 0.0 } else { rng.normal() });
+    for cell in LAYER_NORM_CELLS {
+        let (rnn, tape) = (Rnn::builder(cell, 4, 64).build(rng)?, Tape::recording());
+        let y = tape.rnn(&rnn, &PackedSequence::from_arrays(&[x.view()])?, None)?;
+        let loss = tape.loss(y.last(), Loss::Mean)?;
+        let norm = tape.backward(&loss)?.norm()?;
+        assert!(norm < 1e3, "{cell:?}: {norm}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_models_range_for_its_first_weights_leaves_the_gains_alone() -> Outcome {
+    let (mut config, _) = crate::models::small("zaremba-small");
+    (config.cell, config.init_range) = (Cell::LayerNormGru, Some(0.01));
+    let model = LanguageModel::new(config, &crate::models::vocabulary(), &mut Rng::new(1))?;
+    for (name, weight) in model.weights().iter() {
+        let is_right = |&x: &f32| if name.contains("gain") { x == 1.0 } else { x.abs() <= 0.01 };
+        assert!(values(weight).iter().all(is_right), "{name}");
+    }
+    Ok(())
+}
+
+#[cfg(feature = "onnx")]
+#[test]
+fn onnx_refuses_them_by_name() -> Outcome {
+    let (folder, rnn) =
+        (tempfile::tempdir()?, Rnn::builder(Cell::LayerNormGru, 2, 3).build(&mut Rng::new(1))?);
+    assert_refused(packrnn::onnx::write(&rnn, folder.path().join("gru.onnx")), &["LayerNormGru"]);
     Ok(())
 }

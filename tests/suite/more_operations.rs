@@ -1,6 +1,6 @@
 //! The less common operations, and those on windows, against PyTorch and at their edges.
 
-use packrnn::autograd::expression::{exp, sigmoid};
+use packrnn::autograd::expression::{exp, relu, sigmoid};
 use packrnn::ndarray::{Array1, Array2, array};
 use packrnn::packed::{Arrangement, Packing, Ragged};
 use packrnn::{
@@ -238,6 +238,10 @@ fn per_token_losses_are_weighted_by_a_pack_of_their_own_arrangement() -> Outcome
         let [_, first, last] = values(losses.value())[..] else { panic!() };
         let weighted = tape.loss(&tape.mul(&losses, &weights)?, Loss::PerSequence)?;
         assert_eq!(values(weighted.value()), [2.0 * first, 3.0 * last]);
+        let kept = tape.if_else(&tags.map(|tags| tags.mapv(|tag| tag > 0))?, &losses, &0.0)?;
+        let weighted =
+            tape.loss(&tape.eval(relu(kept + &losses) * &weights)?, Loss::PerSequence)?;
+        assert_close("", weighted.value(), &list([2.0 * first, 6.0 * last]));
         assert_refused(
             tape.mul(&losses, &weights.select(&[1, 0])?),
             &["lengths [1, 2]", "lengths [2, 1]"],

@@ -22,12 +22,12 @@ fn by_steps(
     x: &PackedSequence<Var>,
     resets: &PackedSequence<Array1<bool>>,
     direction: Direction,
-    initial: [&Var; 2],
+    [h, c]: [&Var; 2],
 ) -> Result<Vec<Var>> {
     let resets = if direction == Direction::Forward { resets.clone() } else { resets.shift(-1)? };
     let kept = tape.unsqueeze(&resets.map(|flags| flags.mapv(|flag| f32::from(!flag)))?, 1)?;
     let (y, [h, c]) =
-        tape.scan(&tape.concatenate([&kept, x], 1)?, direction, initial, |row, [h, c]| {
+        tape.scan(&tape.concatenate([&kept, x], 1)?, direction, [h, c], |row, [h, c]| {
             let (kept, x) = (tape.slice(&row, 1, ..1)?, tape.slice(&row, 1, 1..)?);
             let state = State::new(vec![tape.mul(&h, &kept)?], vec![tape.mul(&c, &kept)?]);
             let next = tape.rnn_step(lstm, &x, Some(&state))?;

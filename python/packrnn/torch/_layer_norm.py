@@ -30,11 +30,11 @@ class LayerNormBase(Accelerated):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Weights are drawn as PyTorch's are. Gains start at one, and biases at zero."""
+        """Weights and biases are drawn as PyTorch's are, and gains start at one."""
         super().reset_parameters()
         for name, parameter in self.named_parameters():
-            if name.startswith(("gain", "bias")):
-                nn.init.constant_(parameter, float(name.startswith("gain")))
+            if name.startswith("gain"):
+                nn.init.ones_(parameter)
 
     def flatten_parameters(self) -> None:
         """cuDNN has no such layer, so there is nothing to lay out for it."""

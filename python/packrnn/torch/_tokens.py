@@ -23,6 +23,8 @@ class Tokens(NamedTuple):
 
 
 def data_of(batch: Batch) -> Tensor:
+    if not isinstance(batch, Tensor | PackedSequence):
+        raise TypeError(f"expected a tensor or a PackedSequence, found a {type(batch).__name__}")
     return batch.data if isinstance(batch, PackedSequence) else batch
 
 
@@ -42,7 +44,7 @@ def find_tokens(
     if mask is not None:
         if lengths is not None:
             raise ValueError("give a mask or lengths, not both")
-        if mask.shape != leading:
+        if data_of(mask).shape != leading:
             raise ValueError(f"the mask must have shape {list(leading)}, not {list(mask.shape)}")
         is_real = (mask if batch_first else mask.T).to("cpu", torch.bool)
     else:

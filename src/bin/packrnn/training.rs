@@ -70,7 +70,7 @@ pub struct Training {
     /// The learning rate [default: the preset's, or 0.001 after a change from sgd and 1 after one to sgd; a resumed run keeps its own]
     #[arg(long, help_heading = "Optimisation")]
     rate: Option<f32>,
-    /// SGD's momentum
+    /// The momentum of SGD or RMSprop
     #[arg(long, help_heading = "Optimisation")]
     momentum: Option<f32>,
     /// The weight decay

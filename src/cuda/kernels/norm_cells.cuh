@@ -1,6 +1,10 @@
-// The layer-norm cells' equations. They use the slots as cpu/recurrence/cells does, where norm.rs
-// explains a norm's numbers. Here every unit saves the scale, so that no thread reads another's.
+// The layer-norm cells' equations. They use the slots as cpu/recurrence/cells does, where each cell
+// has a table of them. Here every unit saves the scale, so that no thread reads another's.
 
+// The parameters' numbers in cell.rs.
+enum { SHIFT_IH = 4, SHIFT_HH, GAIN_IH, GAIN_HH, GAIN_CELL, SHIFT_CELL };
+
+// From `STANDARD` on these are slots, which cpu/recurrence/cells/norm.rs explains.
 template <int GATES, int GAIN, int BIAS, int STANDARD, int SCALE, int D_OUTPUT, int D_INPUT>
 struct Norm {
     enum { d_output = D_OUTPUT, d_input = D_INPUT };
@@ -46,9 +50,9 @@ struct Norm {
 
 struct LayerNormLstm {
     enum { INPUT, FORGET, CANDIDATE, OUTPUT, D_SUMS = 16, OLD_CELL = D_SUMS };
-    using OfInput = Norm<4, 6, 4, 8, 5, D_SUMS, 0>;
-    using OfState = Norm<4, 7, 5, 12, 4, D_SUMS, 4>;
-    using OfCell = Norm<1, 8, 9, 20, 6, 21, 6>;
+    using OfInput = Norm<4, GAIN_IH, SHIFT_IH, 8, 5, D_SUMS, 0>;
+    using OfState = Norm<4, GAIN_HH, SHIFT_HH, 12, 4, D_SUMS, 4>;
+    using OfCell = Norm<1, GAIN_CELL, SHIFT_CELL, 20, 6, 21, 6>;
 
     static float new_cell(ForwardUnit at) {
         return at.slot(FORGET) * at.cell() + at.slot(INPUT) * at.slot(CANDIDATE);
@@ -100,8 +104,8 @@ struct LayerNormLstm {
 
 struct LayerNormGru {
     enum { RESET, UPDATE, CANDIDATE };
-    using OfInput = Norm<3, 6, 4, 6, 4, 12, 0>;
-    using OfState = Norm<3, 7, 5, 9, 3, 15, 3>;
+    using OfInput = Norm<3, GAIN_IH, SHIFT_IH, 6, 4, 12, 0>;
+    using OfState = Norm<3, GAIN_HH, SHIFT_HH, 9, 3, 15, 3>;
 
     static void run(Row<ForwardUnit> row) {
         auto of_input = OfInput::fit(row, [](auto at, Size gate) { return at.input(gate); });

@@ -33,8 +33,8 @@ pub struct LmConfig {
     pub num_layers: usize,
     /// Whether the output layer's weight is the embedding.
     pub tied: bool,
-    /// Every weight starts evenly within ± this. Without it, the embedding and output weight start
-    /// within ±0.1, the output bias at zero, and the recurrent layers as in PyTorch.
+    /// Every weight but a norm's gains starts evenly within ± this. Without it, the embedding and output
+    /// weight start within ±0.1, the output bias at zero, and the recurrent layers as in PyTorch.
     pub init_range: Option<f32>,
     /// Masked dropout of whole words.
     pub word_dropout: f32,

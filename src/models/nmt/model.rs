@@ -39,7 +39,8 @@ pub struct NmtConfig {
     pub dropout: f32,
     /// Masked dropout of whole words, on both sides.
     pub word_dropout: f32,
-    /// Every weight starts evenly within ± this. Without it, each layer starts as in PyTorch.
+    /// Every weight but a norm's gains starts evenly within ± this. Without it, each layer starts as in
+    /// PyTorch.
     pub init_range: Option<f32>,
 }
 

@@ -1,45 +1,38 @@
 //! PyTorch's GRU with a norm on each of its two products.
+//!
+//! | Slots | What the forward pass saves | The gradient that the backward pass leaves |
+//! | --- | --- | --- |
+//! | 0 to 2 | The gates | Of the input's product |
+//! | 3 to 5 | The scales of the state's and the input's norm | Of the state's product |
+//! | 6 to 8 | The input's product, standardised | Of `gain_ih` |
+//! | 9 to 11 | The state's product, standardised | Of `gain_hh` |
+//! | 12 to 14 | | Of `bias_ih` |
+//! | 15 to 17 | | Of `bias_hh` |
 
 use fearless_simd::prelude::*;
 
 use super::equations::RowEquations;
 use super::gru::{CANDIDATE, RESET, UPDATE};
-use super::norm::Norm;
+use super::norm::{Norm, Products};
+use crate::cell::{GAIN_HH, GAIN_IH, SHIFT_HH, SHIFT_IH};
 use crate::cpu::recurrence::backward_row::BackwardRow;
 use crate::cpu::recurrence::forward_row::ForwardRow;
 use crate::cpu::simd::math::{gate, gate_slope, tanh, tanh_slope};
 
 // The backward pass fills `OF_STATE.d_input` last. Until then, both scales borrow its slots.
 const OF_INPUT: Norm<3> =
-    Norm { gain: 6, bias: 4, standard: 6, scale: 4, d_output: 12, d_input: 0 };
+    Norm { gain: GAIN_IH, bias: SHIFT_IH, standard: 6, scale: 4, d_output: 12, d_input: 0 };
 const OF_STATE: Norm<3> =
-    Norm { gain: 7, bias: 5, standard: 9, scale: 3, d_output: 15, d_input: 3 };
+    Norm { gain: GAIN_HH, bias: SHIFT_HH, standard: 9, scale: 3, d_output: 15, d_input: 3 };
 
 pub struct LayerNormGru;
 
 impl RowEquations for LayerNormGru {
     #[inline(always)]
     fn forward<S: Simd>(simd: S, row: ForwardRow) {
-        let of_input = OF_INPUT.fit(
-            simd,
-            row,
-            #[inline(always)]
-            |at, gate| at.slot(gate),
-        );
-        let of_state = OF_STATE.fit(
-            simd,
-            row,
-            #[inline(always)]
-            |at, gate| at.product(gate),
-        );
+        let products = Products::fit(simd, row, OF_INPUT, OF_STATE);
         for number in [RESET, UPDATE] {
-            let (of_input, of_state) = (of_input.gate(number), of_state.gate(number));
-            for_spans!(simd, row.units(), |span| {
-                let at = row.at(span);
-                let sum =
-                    of_input.apply(at, at.slot(number)) + of_state.apply(at, at.product(number));
-                at.set_slot(number, sum);
-            });
+            products.sum_into_slot(simd, number);
         }
         for_spans!(simd, row.units(), |span| {
             let at = row.at(span);
@@ -47,7 +40,8 @@ impl RowEquations for LayerNormGru {
             at.set_slot(RESET, reset);
             at.set_slot(UPDATE, update);
         });
-        let (of_input, of_state) = (of_input.gate(CANDIDATE), of_state.gate(CANDIDATE));
+        let (of_input, of_state) =
+            (products.of_input.gate(CANDIDATE), products.of_state.gate(CANDIDATE));
         for_spans!(simd, row.units(), |span| {
             let at = row.at(span);
             let from_input = of_input.apply(at, at.slot(CANDIDATE));

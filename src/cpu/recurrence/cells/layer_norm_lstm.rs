@@ -1,10 +1,21 @@
 //! The LSTM with a norm on each of its two products, and one on its cell state.
+//!
+//! | Slots | What the forward pass saves | The gradient that the backward pass leaves |
+//! | --- | --- | --- |
+//! | 0 to 3 | The gates | Of the input's product |
+//! | 4 to 7 | The scales of the state's, the input's and the cell's norm | Of the state's product |
+//! | 8 to 11 | The input's product, standardised | Of `gain_ih` |
+//! | 12 to 15 | The state's product, standardised | Of `gain_hh` |
+//! | 16 to 19 | In the first, the old cell state | Of the gates' sums, and so of both biases |
+//! | 20 | The new cell state, standardised | Of `gain_cell` |
+//! | 21 | | Of `bias_cell` |
 
 use fearless_simd::prelude::*;
 
 use super::equations::RowEquations;
 use super::lstm::{CANDIDATE, FORGET, INPUT, OUTPUT};
-use super::norm::Norm;
+use super::norm::{Norm, Products};
+use crate::cell::{GAIN_CELL, GAIN_HH, GAIN_IH, SHIFT_CELL, SHIFT_HH, SHIFT_IH};
 use crate::cpu::recurrence::backward_row::BackwardRow;
 use crate::cpu::recurrence::forward_row::{ForwardRow, ForwardUnits};
 use crate::cpu::simd::Vector;
@@ -17,37 +28,20 @@ const OLD_CELL: usize = D_SUMS;
 
 // The backward pass fills `OF_STATE.d_input` last. Until then, the other two norms borrow its slots.
 const OF_INPUT: Norm<4> =
-    Norm { gain: 6, bias: 4, standard: 8, scale: 5, d_output: D_SUMS, d_input: 0 };
+    Norm { gain: GAIN_IH, bias: SHIFT_IH, standard: 8, scale: 5, d_output: D_SUMS, d_input: 0 };
 const OF_STATE: Norm<4> =
-    Norm { gain: 7, bias: 5, standard: 12, scale: 4, d_output: D_SUMS, d_input: 4 };
+    Norm { gain: GAIN_HH, bias: SHIFT_HH, standard: 12, scale: 4, d_output: D_SUMS, d_input: 4 };
 const OF_CELL: Norm<1> =
-    Norm { gain: 8, bias: 9, standard: 20, scale: 6, d_output: 21, d_input: 6 };
+    Norm { gain: GAIN_CELL, bias: SHIFT_CELL, standard: 20, scale: 6, d_output: 21, d_input: 6 };
 
 pub struct LayerNormLstm;
 
 impl RowEquations for LayerNormLstm {
     #[inline(always)]
     fn forward<S: Simd>(simd: S, row: ForwardRow) {
-        let of_input = OF_INPUT.fit(
-            simd,
-            row,
-            #[inline(always)]
-            |at, gate| at.slot(gate),
-        );
-        let of_state = OF_STATE.fit(
-            simd,
-            row,
-            #[inline(always)]
-            |at, gate| at.product(gate),
-        );
+        let products = Products::fit(simd, row, OF_INPUT, OF_STATE);
         for number in [INPUT, FORGET, CANDIDATE, OUTPUT] {
-            let (of_input, of_state) = (of_input.gate(number), of_state.gate(number));
-            for_spans!(simd, row.units(), |span| {
-                let at = row.at(span);
-                let sum =
-                    of_input.apply(at, at.slot(number)) + of_state.apply(at, at.product(number));
-                at.set_slot(number, sum);
-            });
+            products.sum_into_slot(simd, number);
         }
         for_spans!(simd, row.units(), |span| {
             let at = row.at(span);

@@ -109,6 +109,52 @@ impl<'a, const GATES: usize> Fitted<'a, GATES> {
     }
 }
 
+/// The norms of a cell's two products, for one token.
+#[derive(Clone, Copy)]
+pub struct Products<'a, const GATES: usize> {
+    pub of_input: Fitted<'a, GATES>,
+    pub of_state: Fitted<'a, GATES>,
+}
+
+impl<'a, const GATES: usize> Products<'a, GATES> {
+    #[inline(always)]
+    pub fn fit<S: Simd>(
+        simd: S,
+        row: ForwardRow<'a>,
+        of_input: Norm<GATES>,
+        of_state: Norm<GATES>,
+    ) -> Self {
+        Self {
+            of_input: of_input.fit(
+                simd,
+                row,
+                #[inline(always)]
+                |at, gate| at.slot(gate),
+            ),
+            of_state: of_state.fit(
+                simd,
+                row,
+                #[inline(always)]
+                |at, gate| at.product(gate),
+            ),
+        }
+    }
+
+    /// Replaces a gate of the input's product by the sum of both products, normalised.
+    #[inline(always)]
+    pub fn sum_into_slot<S: Simd>(self, simd: S, gate: usize) {
+        let (row, of_input, of_state) =
+            (self.of_input.row, self.of_input.gate(gate), self.of_state.gate(gate));
+        for_spans!(simd, row.units(), |span| {
+            let at = row.at(span);
+            at.set_slot(
+                gate,
+                of_input.apply(at, at.slot(gate)) + of_state.apply(at, at.product(gate)),
+            );
+        });
+    }
+}
+
 /// One gate's parameters, which are looked up once for all its units, and its slot.
 #[derive(Clone, Copy)]
 pub struct Gate<'a> {

@@ -78,7 +78,7 @@ impl Case {
             let range = match declared.kind {
                 cell::Kind::Bias if !has_bias => continue,
                 cell::Kind::Absent => continue,
-                cell::Kind::Vector { initial, .. } => (initial - 0.5, initial + 0.5),
+                cell::Kind::Vector { initial: Some(initial), .. } => (initial - 0.5, initial + 0.5),
                 _ => (-bound, bound),
             };
             parameters.insert(declared.name, draw(1, len, range, rng).concat());
