@@ -130,7 +130,7 @@ def toolbox(bench: Bench) -> None:
             groups,
         )
     window(bench, "max pool", nn.MaxPool1d(3, 2, 1), 256, 3, 256)
-    for lengths, width in ((SENTENCES, 128), (DOCUMENTS, 128), ([50] * 32, 256)):
+    for lengths, width in ((SENTENCES, 128), (DOCUMENTS, 128), ([50] * 32, 128), ([50] * 32, 256)):
         own_cells(bench, lengths, width)
 
 
