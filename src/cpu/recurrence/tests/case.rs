@@ -78,7 +78,9 @@ impl Case {
             let range = match declared.kind {
                 cell::Kind::Bias if !has_bias => continue,
                 cell::Kind::Absent => continue,
-                cell::Kind::Vector { initial: Some(initial), .. } => (initial - 0.5, initial + 0.5),
+                // With gains near 1, a layer-norm LSTM magnifies rounding from step to step, in
+                // PyTorch's f32 too. The comparison would then measure that, and not the kernels.
+                cell::Kind::Vector { initial: Some(_), .. } => (0.1, 0.5),
                 _ => (-bound, bound),
             };
             parameters.insert(declared.name, draw(1, len, range, rng).concat());
