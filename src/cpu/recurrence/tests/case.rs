@@ -47,10 +47,13 @@ impl Case {
     /// The first length must not be zero, and they must fall. Each option is on or off by chance.
     pub fn new(kind: Kind, units: usize, lengths: &[usize], rng: &mut Rng) -> Self {
         let width = if kind == Kind::ProjectedLstm { 1 + rng.below(units) } else { units };
+        // A norm removes the scale of a lone input, whose gradient is then little but rounding.
+        let has_norms = matches!(kind, Kind::LayerNormLstm | Kind::LayerNormGru);
+        let fewest_inputs = if has_norms { 2 } else { 1 };
         let shape = LayerShape {
             has_raw_inputs: false,
             cell: declaration(kind),
-            inputs: 1 + rng.below(20),
+            inputs: (1 + rng.below(20)).max(fewest_inputs),
             units,
             outputs: width,
         };
