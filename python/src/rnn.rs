@@ -53,10 +53,10 @@ pub fn stacked(rnn: &packrnn::Rnn, state: &State) -> Result<Vec<Owned>> {
 /// A stack of recurrent layers for inference on NumPy arrays. Threads may share it.
 ///
 /// `cell` is "lstm", "gru", "gru_reset_first", "rnn_tanh", "rnn_relu", "layer_norm_lstm" or
-/// "layer_norm_gru". `weights` has the names of PyTorch's state dict, from which the sizes follow, and is
-/// copied. `precision` is "f32", "bf16" or
-/// "int8", which keeps no f32 copy of the weights that it rounds. `raw_inputs` says whether int8 leaves
-/// the first layer's input in f32, which by default it does for up to 80 inputs.
+/// "layer_norm_gru". `weights` has the names of PyTorch's state dict, from which the sizes follow,
+/// and is copied. `precision` is "f32", "bf16" or "int8", which keeps no f32 copy of the weights that
+/// it rounds. `raw_inputs` says whether int8 leaves the first layer's input in f32, which by default
+/// it does for up to 80 inputs.
 ///
 /// Shapes are PyTorch's. A state is `h`, or `(h, c)` for an LSTM, and `None` stands for zeros.
 #[pyclass(frozen, module = "packrnn")]

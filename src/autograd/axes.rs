@@ -4,6 +4,7 @@ use ndarray::ArrayD;
 
 use super::shapes::check_free_axis;
 use super::{Operand, Tape, Var};
+use crate::error::filled_with;
 use crate::ops::{self, binary, unary};
 use crate::packed::{Form, Like};
 use crate::primitives::{Binary, Unary};
@@ -97,7 +98,7 @@ impl Tape {
         check_free_axis(operation, x, &shape, axis)?;
         let outer = fold(&shape, axis).0;
         let (rows, inner) = fold(&shape, axis + 1);
-        let groups = Groups::by_sizes(&vec![shape[axis]; outer])?;
+        let groups = Groups::by_sizes(&filled_with(&[outer], shape[axis])?)?;
         let Recorded { output, record } =
             groups.reduce_train(&input.tensor.reshape(&[rows, inner])?, reduction)?;
         let y = output.reshape(&without_axis(&shape, axis))?;

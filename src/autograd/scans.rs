@@ -3,7 +3,7 @@
 use super::arithmetic::common_shape_of;
 use super::shapes::check_free_axis;
 use super::{Operand, Tape, Var};
-use crate::error::{check_shape, ensure};
+use crate::error::{check_shape, ensure, filled_with};
 use crate::ops::{self, LinearRecurrence};
 use crate::packed::{Arrangement, Form, Like, Packing, Plain, Ragged};
 use crate::shape::{fold, with_axis};
@@ -164,7 +164,7 @@ impl Tape {
         let input = self.take("cumsum", x)?;
         let shape = input.shape();
         check_free_axis("cumsum", x, shape, axis)?;
-        let lines = Groups::by_sizes(&vec![shape[axis]; fold(shape, axis).0])?;
+        let lines = Groups::by_sizes(&filled_with(&[fold(shape, axis).0], shape[axis])?)?;
         let (rows, inner) = fold(shape, axis + 1);
         let sums = self.recur(1.0.var(), self.reshape(&input, &[rows, inner])?, lines, None)?;
         Ok(x.form().wrap(self.reshape(&sums, shape)?))
