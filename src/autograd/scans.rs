@@ -144,11 +144,10 @@ impl Tape {
         let (factors, terms) = (self.take(operation, a)?, self.take(operation, b)?);
         let sides = ((&factors, a.form().sequences()), (&terms, b.form().sequences()));
         let shape = common_shape_of(operation, sides.0, sides.1)?;
-        let expected = format_args!("a shape that broadcasts to that of b, {:?}", terms.shape());
         ensure(
             shape == terms.shape(),
             "linear_recurrence: a",
-            expected,
+            format_args!("a shape that broadcasts to that of b, {:?}", terms.shape()),
             format_args!("{:?}", factors.shape()),
         )?;
         let sequences = match direction {
