@@ -64,3 +64,9 @@ pub fn parse_json<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
 pub fn to_json(value: &impl Serialize) -> Result<String> {
     serde_json::to_string_pretty(value).map_err(|error| Error::invalid("state", "JSON data", error))
 }
+
+/// `value` as it reads back from a file. Unlike `serde_json::to_value`, this leaves an f32 with the
+/// digits that it was typed with.
+pub fn to_json_value(value: &impl Serialize) -> Result<serde_json::Value> {
+    parse_json("state".as_ref(), to_json(value)?.as_bytes())
+}

@@ -15,7 +15,7 @@ pub(super) trait Stored: Module + Sized {
     const KIND: &str;
     /// The files of its vocabularies.
     const VOCABULARIES: &[&str];
-    type Config: Serialize + DeserializeOwned;
+    type Config: Serialize + DeserializeOwned + PartialEq;
 
     fn parts(&self) -> (&Self::Config, Vec<&Vocabulary>);
 

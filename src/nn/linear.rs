@@ -1,7 +1,7 @@
 //! The fully connected layer.
 
 use crate::error::{check_positive, check_shape};
-use crate::ops::{Affine, AffineSums};
+use crate::ops::{self, Affine, AffineSums};
 use crate::packed::{Floats, Form, Like};
 use crate::param::keep_only_int8;
 use crate::shape::{check_features, with_axis};
@@ -88,6 +88,11 @@ impl Linear {
         x: &X,
     ) -> Result<Recorded<Like<X, Tensor>, LinearRecord>> {
         LinearRef::from(self).forward_train(x)
+    }
+
+    /// Zeros in the shape of the output for `rows` inputs, on the layer's device.
+    pub(crate) fn zero_output(&self, rows: usize) -> Result<Tensor> {
+        ops::filled(self.weight.device().location(), &[rows, self.weight.shape()[0]], 0.0)
     }
 }
 

@@ -16,6 +16,8 @@ pub struct Hypothesis {
     pub tokens: Vec<u32>,
     /// That of the tokens and the end.
     pub log_probability: f32,
+    /// That of each token, and last that of the end.
+    pub token_log_probabilities: Vec<f32>,
     /// What it is ranked by: the log-probability over `(tokens + 1)` to the power of the length penalty.
     pub score: f32,
     /// For each token and the end, the row of that step's result that it came from.
@@ -42,6 +44,7 @@ pub struct Search {
     beam: usize,
     n_best: usize,
     length_penalty: f32,
+    pub(crate) min_length: usize,
 }
 
 /// A hypothesis's last token.
@@ -56,10 +59,10 @@ struct Link {
 impl Search {
     /// A search with a beam of this width, for the one best hypothesis, with a length penalty of 1.
     pub fn beam(width: usize) -> Self {
-        Self { beam: width, n_best: 1, length_penalty: 1.0 }
+        Self { beam: width, n_best: 1, length_penalty: 1.0, min_length: 0 }
     }
 
-    /// How many hypotheses to return for each sequence, at most the width of the beam.
+    /// How many hypotheses to return for each sequence. A narrower beam is widened to this.
     #[must_use]
     pub fn n_best(self, n_best: usize) -> Self {
         Self { n_best, ..self }
@@ -71,11 +74,20 @@ impl Search {
         Self { length_penalty, ..self }
     }
 
+    /// The tokens that a hypothesis must have before it may end, unless its sequence allows fewer.
+    #[must_use]
+    pub fn min_length(self, min_length: usize) -> Self {
+        Self { min_length, ..self }
+    }
+
     /// The width of the beam, if all settings are in range.
     pub(crate) fn check(&self) -> Result<usize> {
         check_range("beam", self.beam, MAX_BEAM)?;
-        check_range("n_best (at most the beam)", self.n_best, self.beam)?;
-        check_non_negative("length_penalty", self.length_penalty).map(|()| self.beam)
+        check_range("n_best", self.n_best, MAX_BEAM)?;
+        check_non_negative("length_penalty", self.length_penalty)?;
+        let least = self.min_length;
+        ensure(least <= MAX_LENGTH, "min_length", format_args!("at most {MAX_LENGTH}"), least)?;
+        Ok(self.beam.max(self.n_best))
     }
 
     /// The best hypotheses of each of `max_lengths.len()` sequences, best first. One that reaches
@@ -94,10 +106,10 @@ impl Search {
         end: u32,
         mut step: impl FnMut(&[usize], &[u32]) -> Result<Tensor>,
     ) -> Result<Vec<Vec<Hypothesis>>> {
-        self.check()?;
+        let width = self.check()?;
         let longest = max_lengths.iter().copied().max().unwrap_or(0);
         ensure(longest <= MAX_LENGTH, "max_length", format_args!("at most {MAX_LENGTH}"), longest)?;
-        let mut finished = vec![Vec::new(); max_lengths.len()];
+        let mut finished = vec![Vec::<Hypothesis>::new(); max_lengths.len()];
         let first =
             |sequence| Link { sequence, parent: sequence, token: start, log_probability: 0.0 };
         let mut steps: Vec<Vec<Link>> = vec![(0..max_lengths.len()).map(first).collect()];
@@ -113,15 +125,22 @@ impl Search {
                     scores.shape(),
                 ));
             }
+            let length = steps.len() - 1;
+            let must_end = |sequence: usize| length >= max_lengths[sequence];
+            let may_end = |sequence| length >= self.min_length || must_end(sequence);
             // One request for each sequence that has live hypotheses.
             let (mut requests, mut row) = (Vec::new(), 0);
+            let mut places: Vec<_> = finished.iter().map(|own| width - own.len()).collect();
             for beam in live.chunk_by(|a, b| a.sequence == b.sequence) {
-                let sequence = beam[0].sequence;
-                let must_end = steps.len() > max_lengths[sequence];
-                let cols =
-                    if must_end { end as usize..end as usize + 1 } else { 0..scores.shape()[1] };
-                let k = self.beam - finished[sequence].len();
-                requests.push(TopK { rows: row..row + beam.len(), cols, k });
+                let (sequence, end) = (beam[0].sequence, end as usize);
+                let cols = if must_end(sequence) { end..end + 1 } else { 0..scores.shape()[1] };
+                // Each hypothesis may bring an end that comes too early, and is passed over below.
+                let spare = if may_end(sequence) { 0 } else { beam.len() };
+                requests.push(TopK {
+                    rows: row..row + beam.len(),
+                    cols,
+                    k: places[sequence] + spare,
+                });
                 row += beam.len();
             }
             let so_far: Vec<_> = live.iter().map(|link| link.log_probability).collect();
@@ -136,6 +155,10 @@ impl Search {
                     token: ranked.col as u32,
                     log_probability: ranked.score,
                 };
+                if places[link.sequence] == 0 || (link.token == end && !may_end(link.sequence)) {
+                    continue;
+                }
+                places[link.sequence] -= 1;
                 if link.token == end {
                     finished[link.sequence].push(self.trace(&link, &steps));
                 } else {
@@ -145,22 +168,26 @@ impl Search {
             steps.push(next);
         }
         for own in &mut finished {
-            own.sort_by(|a: &Hypothesis, b| b.score.total_cmp(&a.score));
+            own.sort_by(|a, b| b.score.total_cmp(&a.score));
             own.truncate(self.n_best);
         }
         Ok(finished)
     }
 
     fn trace(&self, last: &Link, steps: &[Vec<Link>]) -> Hypothesis {
-        let (mut tokens, mut rows) = (Vec::new(), vec![last.parent]);
-        for step in steps[1..].iter().rev() {
-            let link = step[rows[rows.len() - 1]];
-            tokens.push(link.token);
-            rows.push(link.parent);
+        // From the start to the end.
+        let mut path = vec![*last];
+        for step in steps.iter().rev() {
+            path.push(step[path[path.len() - 1].parent]);
         }
-        tokens.reverse();
-        rows.reverse();
-        let score = last.log_probability / (rows.len() as f32).powf(self.length_penalty);
-        Hypothesis { tokens, log_probability: last.log_probability, score, rows }
+        path.reverse();
+        let gain = |pair: &[Link]| pair[1].log_probability - pair[0].log_probability;
+        Hypothesis {
+            tokens: path[1..steps.len()].iter().map(|link| link.token).collect(),
+            log_probability: last.log_probability,
+            token_log_probabilities: path.windows(2).map(gain).collect(),
+            score: last.log_probability / (steps.len() as f32).powf(self.length_penalty),
+            rows: path[1..].iter().map(|link| link.parent).collect(),
+        }
     }
 }

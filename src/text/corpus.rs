@@ -1,24 +1,22 @@
 //! Texts held as ids.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
-use super::limits::MAX_VOCABULARY;
-use super::reader::clean;
-use super::subwords::Subwords;
+use super::learner::{Learner, make_room};
+use super::reader::{clean, clean_but_for_whitespace};
 use super::{TextReader, Unit, Vocabulary, VocabularyConfig};
 use crate::error::ensure;
-use crate::warn::warn;
 use crate::{Error, Result};
 
 const END: u32 = Vocabulary::END;
-const DEFAULT_SUBWORDS: usize = 8000;
 
 /// A text as ids of 4 bytes each, with its vocabulary.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Corpus {
     ids: Vec<u32>,
     vocabulary: Vocabulary,
+    /// The lines as they were read, if they are kept.
+    text: Option<String>,
 }
 
 impl Corpus {
@@ -52,6 +50,25 @@ impl Corpus {
         self.spans().map(|span| &self.ids[span.start + 1..span.end - 1])
     }
 
+    /// Each line as it was read if it was kept, and otherwise as the vocabulary spells it.
+    pub(crate) fn texts(&self) -> Result<Vec<String>> {
+        match &self.text {
+            Some(text) => Ok(text.split_terminator('\n').map(String::from).collect()),
+            None => self.lines().map(|line| self.vocabulary.decode(line)).collect(),
+        }
+    }
+
+    pub(crate) fn has_kept_text(&self) -> bool {
+        self.text.is_some()
+    }
+
+    /// The percentage of the lines' tokens that are `<unk>`.
+    pub(crate) fn percent_unknown(&self) -> f64 {
+        let unknown = self.ids.iter().filter(|&&id| id == Vocabulary::UNKNOWN).count();
+        let all = self.ids.iter().filter(|&&id| id != END).count();
+        100.0 * unknown as f64 / all.max(1) as f64
+    }
+
     /// Where each line lies in the ids, with the `<eos>` on either side.
     pub(crate) fn spans(&self) -> impl Iterator<Item = Range<usize>> {
         let ends = (1..self.ids.len()).filter(|&at| self.ids[at] == END);
@@ -67,15 +84,32 @@ impl Corpus {
         let hash = numbers.fold(0xcbf2_9ce4_8422_2325u64, |hash, number| {
             (hash ^ u64::from(number)).wrapping_mul(0x100_0000_01b3)
         });
-        format!("{} tokens of {} kinds, hash {hash:016x}", self.tokens(), self.vocabulary.size())
+        let (tokens, kinds) = (self.tokens(), self.vocabulary.size());
+        let spaces = if self.vocabulary.keeps_whitespace() { ", with white space" } else { "" };
+        format!("{tokens} tokens of {kinds} kinds{spaces}, hash {hash:016x}")
     }
 }
 
 #[derive(Debug)]
 enum Source {
     Known(Vocabulary),
-    /// Every token gets an id as it comes, and the final ids replace those at the end.
-    Learning(VocabularyConfig, HashMap<String, u32>),
+    Learning(Learner),
+}
+
+impl Source {
+    fn unit(&self) -> Unit {
+        match self {
+            Self::Known(vocabulary) => vocabulary.unit(),
+            Self::Learning(learner) => learner.config.unit,
+        }
+    }
+
+    fn keeps_whitespace(&self) -> bool {
+        match self {
+            Self::Known(vocabulary) => vocabulary.keeps_whitespace(),
+            Self::Learning(learner) => learner.config.keep_whitespace,
+        }
+    }
 }
 
 /// Makes a [`Corpus`] in one pass over its text, so a pipe will do.
@@ -83,17 +117,30 @@ enum Source {
 pub struct CorpusBuilder {
     ids: Vec<u32>,
     source: Source,
+    text: Option<String>,
 }
 
 impl CorpusBuilder {
     /// A builder that uses `vocabulary`.
     pub fn new(vocabulary: &Vocabulary) -> Self {
-        Self { ids: vec![END], source: Source::Known(vocabulary.clone()) }
+        Self { ids: vec![END], source: Source::Known(vocabulary.clone()), text: None }
     }
 
     /// A builder that learns a vocabulary from its text. Commoner tokens get lower ids.
     pub fn learning(config: VocabularyConfig) -> Self {
-        Self { ids: vec![END], source: Source::Learning(config, HashMap::new()) }
+        Self { ids: vec![END], source: Source::Learning(Learner::new(config)), text: None }
+    }
+
+    /// Makes the corpus keep its text beside its ids. A translator's validation then scores against
+    /// the references as they are, and not as the vocabulary spells them, with `<unk>`.
+    ///
+    /// Call it before any line is added. Later it does nothing.
+    #[must_use]
+    pub fn keeping_text(mut self) -> Self {
+        if self.ids.len() == 1 {
+            self.text = Some(String::new());
+        }
+        self
     }
 
     /// Adds all of a text. Its lines may have any length.
@@ -101,18 +148,15 @@ impl CorpusBuilder {
     /// # Errors
     /// If the text cannot be read, or has more than 2<sup>26</sup> different tokens.
     pub fn read(&mut self, mut text: TextReader) -> Result<()> {
-        let unit = match &self.source {
-            Source::Known(vocabulary) => vocabulary.unit(),
-            Source::Learning(config, _) => config.unit,
-        };
-        while let Some(piece) = text.piece()? {
-            self.push(unit.text_of(&piece), piece.ends_line)?;
+        while let Some(piece) = text.piece(self.source.keeps_whitespace())? {
+            self.push(self.source.unit().text_of(&piece), piece.ends_line)?;
         }
         Ok(())
     }
 
     /// Adds one line.
     pub fn push_line(&mut self, line: &str) -> Result<()> {
+        let clean = if self.source.keeps_whitespace() { clean_but_for_whitespace } else { clean };
         self.push(&clean(line), true)
     }
 
@@ -122,27 +166,14 @@ impl CorpusBuilder {
     }
 
     fn push(&mut self, text: &str, ends_line: bool) -> Result<()> {
-        // A text has about one token for each byte at most. Room is doubled, as a vector does it.
-        let doubled = 2 * self.ids.capacity();
-        self.ids.try_reserve(text.len() + 2).map_err(|_| Error::memory::<u32>(&[doubled]))?;
+        make_room(&mut self.ids, text)?;
         match &mut self.source {
             Source::Known(vocabulary) => vocabulary.encode_into(text, &mut self.ids)?,
-            Source::Learning(config, seen) => {
-                for token in config.unit.split(text) {
-                    let next = seen.len() as u32 + 2;
-                    self.ids.push(
-                        seen.get(token)
-                            .copied()
-                            .unwrap_or_else(|| *seen.entry(token.into()).or_insert(next)),
-                    );
-                }
-                ensure(
-                    seen.len() < MAX_VOCABULARY,
-                    "corpus",
-                    format_args!("under {MAX_VOCABULARY} different tokens"),
-                    "more",
-                )?;
-            }
+            Source::Learning(learner) => learner.encode_into(text, &mut self.ids)?,
+        }
+        if let Some(kept) = &mut self.text {
+            kept.push_str(text);
+            kept.extend(ends_line.then_some('\n'));
         }
         if ends_line {
             self.ids.push(END);
@@ -153,86 +184,17 @@ impl CorpusBuilder {
     /// The corpus.
     ///
     /// # Errors
-    /// If the vocabulary's size is out of range, or subwords cannot be learnt.
+    /// If the vocabulary's size is out of range, subwords cannot be learnt, or white space is to be
+    /// kept between words.
     pub fn finish(self) -> Result<Corpus> {
-        let Self { mut ids, source } = self;
+        let Self { mut ids, source, text } = self;
         ids.shrink_to_fit();
-        let (config, seen) = match source {
-            Source::Known(vocabulary) => return Ok(Corpus { ids, vocabulary }),
-            Source::Learning(config, seen) => (config, seen),
+        let vocabulary = match source {
+            Source::Known(vocabulary) => vocabulary,
+            Source::Learning(learner) => learner.finish(&mut ids)?,
         };
-        let size = config.max_size.unwrap_or(if config.unit == Unit::Subwords {
-            DEFAULT_SUBWORDS
-        } else {
-            MAX_VOCABULARY
-        });
-        let most = if config.unit == Unit::Subwords { 1 << 20 } else { MAX_VOCABULARY };
-        ensure(
-            (3..=most).contains(&size),
-            "the vocabulary's size",
-            format_args!("3 to {most}"),
-            size,
-        )?;
-        let mut tokens = vec![String::new(); seen.len() + 2];
-        let mut counts = vec![0; seen.len() + 2];
-        for (token, id) in seen {
-            tokens[id as usize] = token;
-        }
-        if config.unit == Unit::Subwords {
-            return learn_subwords(&ids, &tokens, size, config.min_count);
-        }
-        for &id in &ids {
-            counts[id as usize] += 1;
-        }
-        let mut kept: Vec<_> = (2..tokens.len())
-            .filter(|&id| counts[id] >= config.min_count && tokens[id] != "<unk>")
-            .collect();
-        kept.sort_by_key(|&id| std::cmp::Reverse(counts[id]));
-        kept.truncate(size - 2);
-        let mut renamed = vec![Vocabulary::UNKNOWN; tokens.len()];
-        renamed[END as usize] = END;
-        for (new, &old) in (END + 1..).zip(&kept) {
-            renamed[old] = new;
-        }
-        for id in &mut ids {
-            *id = renamed[*id as usize];
-        }
-        Ok(Corpus {
-            ids,
-            vocabulary: Vocabulary::new(
-                config.unit,
-                kept.into_iter().map(|id| std::mem::take(&mut tokens[id])),
-            )?,
-        })
+        Ok(Corpus { ids, vocabulary, text })
     }
-}
-
-/// Learns subwords from a text that is held as ids of `words`, and encodes it again.
-fn learn_subwords(ids: &[u32], words: &[String], size: usize, min_count: usize) -> Result<Corpus> {
-    let pieces = || {
-        ids[1..].split_inclusive(|&id| id == END).flat_map(|line| line.chunks(4096)).map(|piece| {
-            let words: Vec<_> = piece
-                .iter()
-                .filter(|&&id| id != END)
-                .map(|&id| words[id as usize].as_str())
-                .collect();
-            (words.join(" "), piece.ends_with(&[END]))
-        })
-    };
-    let subwords = Subwords::learn(pieces().map(|(text, _)| text), size - 2, min_count)?;
-    let vocabulary = Vocabulary::of_subwords(subwords)?;
-    if vocabulary.size() > size {
-        warn(format_args!(
-            "the vocabulary has {} subwords and not {size}, since each of the text's characters \
-             needs one",
-            vocabulary.size()
-        ));
-    }
-    let mut builder = CorpusBuilder::new(&vocabulary);
-    for (text, ends_line) in pieces() {
-        builder.push(&text, ends_line)?;
-    }
-    builder.finish()
 }
 
 /// Sentences and their translations, line by line.

@@ -1,4 +1,4 @@
-//! Text as people have it: reading, vocabularies, corpora, batches, word vectors and BLEU.
+//! Text as people have it: reading, vocabularies, corpora, batches, word vectors, BLEU and chrF.
 //!
 //! ```
 //! use packrnn::text::{CorpusBuilder, TextReader, VocabularyConfig};
@@ -13,21 +13,29 @@
 
 mod batching;
 mod bleu;
+mod chrf;
 mod corpus;
 mod decoding;
 mod foreign;
+mod learner;
 mod limits;
+mod ngrams;
 mod reader;
+mod spelling;
 #[cfg_attr(not(feature = "tokenizers"), path = "no_subwords.rs")]
 mod subwords;
+mod tokenize;
 mod vector_files;
 mod vectors;
 mod vocabulary;
 
 pub use batching::Batching;
 pub use bleu::Bleu;
+pub use chrf::Chrf;
 pub use corpus::{Corpus, CorpusBuilder, ParallelCorpus};
 pub(crate) use limits::MAX_VOCABULARY;
 pub use reader::TextReader;
+pub(crate) use spelling::Spelling;
+pub use tokenize::Tokenize;
 pub use vectors::WordVectors;
 pub use vocabulary::{Unit, Vocabulary, VocabularyConfig};

@@ -18,8 +18,17 @@ impl Subwords {
         Err(missing())
     }
 
-    pub fn learn(_: impl Iterator<Item = String> + Send, _: usize, _: usize) -> Result<Self> {
+    pub fn learn(
+        _: impl Iterator<Item = String> + Send,
+        _: usize,
+        _: usize,
+        _: bool,
+    ) -> Result<Self> {
         Err(missing())
+    }
+
+    pub fn without_added_space(&self) -> Result<Self> {
+        match *self {}
     }
 
     pub fn tokens(&self) -> Result<Vec<String>> {

@@ -27,7 +27,16 @@ pub(crate) fn clean(text: &str) -> String {
         }
         clean.extend(parts);
     }
-    if clean.is_ascii() || is_nfc(&clean) { clean } else { clean.nfc().collect() }
+    compose(clean)
+}
+
+/// As [`clean`], but white space stays as it is. Only a line end within the text becomes a space.
+pub(super) fn clean_but_for_whitespace(text: &str) -> String {
+    compose(text.trim_end_matches('\r').replace('\u{feff}', "").replace(['\r', '\n'], " "))
+}
+
+fn compose(text: String) -> String {
+    if text.is_ascii() || is_nfc(&text) { text } else { text.nfc().collect() }
 }
 
 /// Part of a line.
@@ -240,8 +249,12 @@ impl<'a> TextReader<'a> {
         })
     }
 
-    pub(crate) fn piece(&mut self) -> Result<Option<Piece>> {
+    pub(crate) fn piece(&mut self, keep_whitespace: bool) -> Result<Option<Piece>> {
         let Some((raw, ends_line)) = self.raw(PIECE)? else { return Ok(None) };
+        if keep_whitespace {
+            let text = clean_but_for_whitespace(&raw);
+            return Ok(Some(Piece { text, ends_line, continues_word: false }));
+        }
         let LineSoFar { is_open, has_text, owes_space } = self.line;
         let mut text = clean(&raw);
         let owed = owes_space || raw.starts_with(char::is_whitespace);
@@ -254,7 +267,8 @@ impl<'a> TextReader<'a> {
         Ok(Some(Piece { text, ends_line, continues_word: has_text && !owed }))
     }
 
-    fn raw_line(&mut self) -> Result<Option<String>> {
+    /// The next line, before it is cleaned.
+    pub(crate) fn raw_line(&mut self) -> Result<Option<String>> {
         match self.raw(MAX_LINE)? {
             Some((text, ended)) if !ended || text.len() > MAX_LINE => {
                 self.used = self.text.len();

@@ -6,6 +6,7 @@ use std::path::Path;
 use serde_json::Value;
 use tokenizers::models::TrainerWrapper;
 use tokenizers::models::bpe::{BPE, BpeTrainerBuilder};
+use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 use tokenizers::pre_tokenizers::metaspace::Metaspace;
 use tokenizers::pre_tokenizers::punctuation::Punctuation;
 use tokenizers::pre_tokenizers::sequence::Sequence;
@@ -54,26 +55,43 @@ impl Subwords {
     }
 
     /// Byte-pair encoding that marks spaces and keeps punctuation apart, so decoding restores the text.
+    /// It starts from the text's characters, or from all bytes, which restore any white space too.
     pub fn learn(
         lines: impl Iterator<Item = String> + Send,
         size: usize,
         min_count: usize,
+        from_bytes: bool,
     ) -> Result<Self> {
         guarded(|| {
             let mut tokenizer = Tokenizer::new(BPE::builder().unk_token(UNKNOWN.into()).build()?);
-            tokenizer.with_pre_tokenizer(Some(Sequence::new(vec![
-                Metaspace::default().into(),
-                Punctuation::default().into(),
-            ])));
-            tokenizer.with_decoder(Some(Metaspace::default()));
-            let trainer = BpeTrainerBuilder::new()
+            let mut trainer = BpeTrainerBuilder::new()
                 .vocab_size(size)
                 .min_frequency(min_count as u64)
                 .show_progress(false);
+            if from_bytes {
+                let bytes = ByteLevel::default().add_prefix_space(false);
+                tokenizer.with_pre_tokenizer(Some(bytes)).with_decoder(Some(bytes));
+                trainer = trainer.initial_alphabet(ByteLevel::alphabet().into_iter().collect());
+            } else {
+                tokenizer.with_pre_tokenizer(Some(Sequence::new(vec![
+                    Metaspace::default().into(),
+                    Punctuation::default().into(),
+                ])));
+                tokenizer.with_decoder(Some(Metaspace::default()));
+            }
             let trainer = trainer.special_tokens(vec![AddedToken::from(UNKNOWN, true)]).build();
             tokenizer.train(&mut TrainerWrapper::from(trainer), lines)?;
             Self::new(tokenizer)
         })
+    }
+
+    /// The same without the space that a byte-level tokenizer may put before each text.
+    pub fn without_added_space(&self) -> Result<Self> {
+        let mut json = self.to_json()?;
+        if let Some(adds_space) = json.pointer_mut("/pre_tokenizer/add_prefix_space") {
+            *adds_space = false.into();
+        }
+        Self::parse("the tokenizer".as_ref(), json)
     }
 
     /// Every token by id. An id that is not in use has an empty one.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::limits::MAX_VOCABULARY;
-use super::reader::{Piece, clean};
+use super::reader::{Piece, clean, clean_but_for_whitespace};
 use super::subwords::Subwords;
 use crate::error::ensure;
 use crate::files::{parse_json, to_json, write_atomically};
@@ -58,6 +58,9 @@ pub struct VocabularyConfig {
     pub max_size: Option<usize>,
     /// How often a token must occur.
     pub min_count: usize,
+    /// Whether indentation, tabs and runs of spaces stay as they are, where usually one space is left
+    /// between words. It is for characters, or for subwords, which are then learnt from bytes.
+    pub keep_whitespace: bool,
 }
 
 /// Tokens and their ids. Clones are cheap.
@@ -74,6 +77,7 @@ struct Tables {
     tokens: Vec<String>,
     ids: HashMap<String, u32>,
     subwords: Option<Subwords>,
+    keeps_whitespace: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -85,6 +89,8 @@ struct Stored {
     tokens: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     tokenizer: Option<serde_json::Value>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    keep_whitespace: bool,
 }
 
 impl Vocabulary {
@@ -131,6 +137,27 @@ impl Vocabulary {
         Self::of_subwords(Subwords::parse(path, json)?)
     }
 
+    /// The same tokens, for texts whose [white space is kept](VocabularyConfig::keep_whitespace).
+    ///
+    /// # Errors
+    /// If the tokens are words, or are of a tokenizer that loses white space. A byte-level one does not.
+    pub fn keeping_whitespace(&self) -> Result<Self> {
+        ensure(self.unit() != Unit::Words, "keep_whitespace", "characters or subwords", "words")?;
+        let subwords = self.0.subwords.as_ref().map(Subwords::without_added_space).transpose()?;
+        let tokens = self.0.tokens[RESERVED.len()..].iter().cloned();
+        let tables = Tables::new(self.unit(), tokens, subwords)?;
+        let kept = Self(Arc::new(Tables { keeps_whitespace: true, ..tables }));
+        if kept.unit() == Unit::Subwords {
+            for probe in ["a  b", "\t a "] {
+                let back = kept.decode(&kept.encode(probe)?)?;
+                let expected = "a tokenizer that keeps white space, such as a byte-level one";
+                let found = format!("one that turns {probe:?} into {back:?}");
+                ensure(back == probe, "keep_whitespace", expected, found)?;
+            }
+        }
+        Ok(kept)
+    }
+
     /// Reads a file from [`Self::write`], or one of a model folder's vocabularies.
     ///
     /// # Errors
@@ -159,6 +186,15 @@ impl Vocabulary {
         self.0.unit
     }
 
+    pub(crate) fn keeps_whitespace(&self) -> bool {
+        self.0.keeps_whitespace
+    }
+
+    /// A line as it is split into tokens.
+    pub(crate) fn clean(&self, line: &str) -> String {
+        if self.keeps_whitespace() { clean_but_for_whitespace(line) } else { clean(line) }
+    }
+
     /// The count of ids.
     pub fn size(&self) -> usize {
         self.0.tokens.len()
@@ -175,12 +211,13 @@ impl Vocabulary {
     }
 
     /// The ids of one line, cleaned as a [`TextReader`](super::TextReader) does, with no `<eos>`.
+    /// A vocabulary that [keeps white space](Self::keeping_whitespace) leaves that as it is.
     ///
     /// # Errors
     /// If a tokenizer fails.
     pub fn encode(&self, line: &str) -> Result<Vec<u32>> {
         let mut ids = Vec::new();
-        self.encode_into(&clean(line), &mut ids).map(|()| ids)
+        self.encode_into(&self.clean(line), &mut ids).map(|()| ids)
     }
 
     pub(crate) fn encode_into(&self, clean: &str, ids: &mut Vec<u32>) -> Result<()> {
@@ -200,8 +237,8 @@ impl Vocabulary {
     /// The text of each token of a line, unknown ones included.
     pub(crate) fn split(&self, line: &str) -> Result<Vec<String>> {
         match &self.0.subwords {
-            Some(subwords) => subwords.split(&clean(line)),
-            None => Ok(self.unit().split(&clean(line)).map(Into::into).collect()),
+            Some(subwords) => subwords.split(&self.clean(line)),
+            None => Ok(self.unit().split(&self.clean(line)).map(Into::into).collect()),
         }
     }
 
@@ -219,7 +256,9 @@ impl Vocabulary {
     pub(crate) fn join<'t>(&self, tokens: impl Iterator<Item = &'t str>) -> Result<String> {
         let tokens: Vec<_> = tokens.collect();
         Ok(match &self.0.subwords {
-            Some(subwords) => clean(&subwords.join(&tokens, RESERVED[Self::UNKNOWN as usize])?),
+            Some(subwords) => {
+                self.clean(&subwords.join(&tokens, RESERVED[Self::UNKNOWN as usize])?)
+            }
             None if self.unit() == Unit::Characters => tokens.concat(),
             None => tokens.join(" "),
         })
@@ -229,17 +268,21 @@ impl Vocabulary {
         let tokenizer = self.0.subwords.as_ref().map(Subwords::to_json).transpose()?;
         let tokens =
             if tokenizer.is_some() { Vec::new() } else { self.0.tokens[RESERVED.len()..].to_vec() };
-        to_json(&Stored { unit: self.unit(), tokens, tokenizer })
+        let keep_whitespace = self.keeps_whitespace();
+        to_json(&Stored { unit: self.unit(), tokens, tokenizer, keep_whitespace })
     }
 
     pub(crate) fn parse(path: &Path, bytes: &[u8]) -> Result<Self> {
-        match parse_json(path, bytes)? {
-            Stored { unit: Unit::Subwords, tokenizer: Some(tokenizer), .. } => {
-                Self::of_subwords(Subwords::parse(path, tokenizer)?)
-            }
-            Stored { unit, tokens, .. } => {
-                Self::new(unit, tokens).map_err(|error| Error::format(path, error))
-            }
+        let Stored { unit, tokens, tokenizer, keep_whitespace } = parse_json(path, bytes)?;
+        let in_file = |error| Error::format(path, error);
+        let vocabulary = match (unit, tokenizer) {
+            (Unit::Subwords, Some(json)) => Self::of_subwords(Subwords::parse(path, json)?)?,
+            _ => Self::new(unit, tokens).map_err(in_file)?,
+        };
+        if keep_whitespace {
+            vocabulary.keeping_whitespace().map_err(in_file)
+        } else {
+            Ok(vocabulary)
         }
     }
 }
@@ -262,13 +305,15 @@ impl Tables {
         for (id, token) in (0..).zip(&tokens).filter(|(id, _)| *id != Vocabulary::END) {
             ids.entry(token.clone()).or_insert(id);
         }
-        Ok(Self { unit, tokens, ids, subwords })
+        Ok(Self { unit, tokens, ids, subwords, keeps_whitespace: false })
     }
 }
 
-/// The same unit, and the same tokens under the same ids.
+/// The same unit, the same tokens under the same ids, and the same way with white space.
 impl PartialEq for Vocabulary {
     fn eq(&self, other: &Self) -> bool {
-        self.unit() == other.unit() && self.0.tokens == other.0.tokens
+        self.unit() == other.unit()
+            && self.keeps_whitespace() == other.keeps_whitespace()
+            && self.0.tokens == other.0.tokens
     }
 }

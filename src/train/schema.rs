@@ -1,7 +1,7 @@
 //! What model folders and checkpoints hold: the files' names, and their fields and tensors.
 //!
-//! Every later release must open what this one writes, so a change here needs a new
-//! [`FORMAT_VERSION`] and a migration.
+//! Every later release must open what this one writes. A new field therefore needs a default, and
+//! any other change needs a new [`FORMAT_VERSION`] and a migration.
 
 use std::path::Path;
 
@@ -23,6 +23,13 @@ pub const CONFIG: &str = "config.json";
 /// The two files of a checkpoint: its [`TrainingTensors`], and its [`TrainingState`].
 pub const TRAINING_TENSORS: &str = "training.safetensors";
 pub const TRAINING_STATE: &str = "training.json";
+/// The paths and flags that a program started a run with.
+pub const FLAGS: &str = "flags.toml";
+
+/// The model folder, within a run's, that holds the model as it was after `step`.
+pub fn kept_checkpoint(step: usize) -> String {
+    format!("checkpoint-{step}")
+}
 
 #[derive(Serialize, Deserialize)]
 pub struct ModelConfig<C> {
@@ -75,20 +82,79 @@ impl TrainingState for RunState {
     const KIND: &str = "run";
 }
 
+impl RunState {
+    /// As [`TrainingState::parse`], with the position checked and brought up to date.
+    pub fn read(folder: &Path, bytes: &[u8]) -> Result<Self> {
+        let mut state = Self::parse(folder, bytes)?;
+        if !state.position.is_reachable() {
+            let reason = "has a position that no run can reach";
+            return Err(Error::format(&folder.join(TRAINING_STATE), reason));
+        }
+        state.position.migrate();
+        Ok(state)
+    }
+}
+
 /// How far a run has come. The batches and masks follow from this and the seed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Position {
     pub step: usize,
+    /// The completed epochs.
+    #[serde(default)]
+    pub epochs: usize,
     /// The batches done in the current epoch.
     pub batch: usize,
-    /// The validation loss of each completed epoch.
-    pub history: Vec<f64>,
-    /// The training loss in the current epoch, and since the last line of the log.
-    pub in_epoch: Likelihood,
+    #[serde(default)]
+    pub validations: Vec<Scores>,
+    /// What release 0.1 has in place of `epochs` and `validations`: the loss after each epoch.
+    #[serde(default, skip_serializing)]
+    history: Vec<f64>,
+    /// The steps of the [kept checkpoints](kept_checkpoint), oldest first.
+    #[serde(default)]
+    pub kept: Vec<usize>,
+    /// The training loss since the last validation.
+    #[serde(alias = "in_epoch")]
+    pub unvalidated: Likelihood,
+    /// The training loss and the gradients' norms since the last line of the log.
     pub unlogged: Likelihood,
+    #[serde(default)]
+    pub unlogged_norms: Vec<f32>,
     pub log_bytes: u64,
     pub tokens: usize,
     pub seconds: f64,
+}
+
+impl Position {
+    /// Whether the current step has had a validation that the schedule counts.
+    pub fn is_validated(&self) -> bool {
+        self.validations.last().is_some_and(|last| last.step == self.step)
+    }
+
+    /// Whether the counts can go on without overflowing.
+    fn is_reachable(&self) -> bool {
+        let tokens = [self.tokens, self.unvalidated.tokens, self.unlogged.tokens];
+        let mut counts = [self.step, self.epochs, self.batch].into_iter().chain(tokens);
+        counts.all(|count| count <= usize::MAX / 2) && self.log_bytes <= u64::MAX / 2
+    }
+
+    /// Only the last validation's step is known, and no other is needed.
+    fn migrate(&mut self) {
+        let step = self.step.saturating_sub(self.batch);
+        for loss in std::mem::take(&mut self.history) {
+            self.epochs += 1;
+            self.validations.push(Scores { step, loss, bleu: None, chrf: None });
+        }
+    }
+}
+
+/// The result of one validation.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Scores {
+    pub step: usize,
+    /// Without a validation text, it is the training loss since the validation before.
+    pub loss: f64,
+    pub bleu: Option<f64>,
+    pub chrf: Option<f64>,
 }
 
 /// The groups of tensors in a checkpoint, each stored under its field's name. A user's own loop has

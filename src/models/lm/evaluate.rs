@@ -1,4 +1,4 @@
-//! The probability of a text, read as a stream.
+//! The probability of a text, or of its next token.
 
 use ndarray::Array1;
 
@@ -50,6 +50,7 @@ impl LanguageModel {
     }
 
     /// As [`Self::evaluate`], calling `each` with every token in turn. An `<eos>` ends each line.
+    /// The lines that have come through a pipe are scored before it waits for more.
     pub fn evaluate_with<E: From<Error>>(
         &self,
         mut text: TextReader,
@@ -61,16 +62,18 @@ impl LanguageModel {
         let mut total = Likelihood::default();
         loop {
             let piece = if stream {
-                let unit = self.vocabulary.unit();
-                text.piece()?.map(|piece| (unit.text_of(&piece).to_owned(), piece.ends_line))
+                let (unit, piece) =
+                    (self.vocabulary.unit(), text.piece(self.vocabulary.keeps_whitespace())?);
+                piece.map(|piece| (unit.text_of(&piece).to_owned(), piece.ends_line))
             } else {
-                text.next().transpose()?.map(|line| (line, true))
+                text.raw_line()?.map(|line| (self.vocabulary.clean(&line), true))
             };
             if let Some((text, ends_line)) = &piece {
                 self.vocabulary.encode_into(text, &mut ids)?;
                 ids.extend(ends_line.then_some(END));
             }
-            if ids.len() > BLOCK || piece.is_none() {
+            let may_wait = ids.ends_with(&[END]) && !text.has_line_ready();
+            if ids.len() > BLOCK || piece.is_none() || may_wait {
                 for (&id, loss) in ids[1..].iter().zip(self.token_losses(&ids, &mut state)?) {
                     total.add(1, loss.into());
                     each(ScoredToken { id, log_probability: -loss })?;
@@ -85,6 +88,43 @@ impl LanguageModel {
                 Some(_) => {}
             }
         }
+    }
+
+    /// Reads one more token of each of a batch of texts. Returns the `[texts, vocabulary]`
+    /// log-probabilities of the token after it, and the state to go on from.
+    ///
+    /// A text starts with `<eos>` and no state. In a beam search, [`State::select`] follows the
+    /// hypotheses that survive.
+    ///
+    /// ```
+    /// use packrnn::models::{LanguageModel, LmPreset};
+    /// use packrnn::{Rng, text::{Unit, Vocabulary}};
+    ///
+    /// let words = Vocabulary::new(Unit::Words, ["a", "cat", "dog"])?;
+    /// let model = LanguageModel::new(LmPreset::Tiny.config(), &words, &mut Rng::new(1))?;
+    /// let (first_word, state) = model.predict_next(&[Vocabulary::END], None)?;
+    /// assert_eq!(first_word.shape(), [1, 5]);
+    ///
+    /// // Two hypotheses grow from the one start.
+    /// let both = words.encode("cat dog")?;
+    /// let (second_word, _) = model.predict_next(&both, Some(&state.select(&[0, 0])?))?;
+    /// assert_eq!(second_word.shape(), [2, 5]);
+    /// # Ok::<(), packrnn::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If an id is outside the vocabulary, or the state is for another model or count of texts.
+    pub fn predict_next(&self, tokens: &[u32], state: Option<&State>) -> Result<(Tensor, State)> {
+        let mut state = state.cloned();
+        if let Some(state) = state.as_mut().filter(|_| self.config.context == Context::Sentences) {
+            let line_starts: Vec<_> = (0..tokens.len()).filter(|&row| tokens[row] == END).collect();
+            state.reset(&line_starts)?;
+        }
+        let state = state.map(State::<Var>::from);
+        let (tape, ids) = (Tape::inference(), PackedSequence::from_slices(tokens.chunks(1))?);
+        let encoded = self.encode(&tape, &ids, state.as_ref())?;
+        let logits = tape.linear(self.output_layer(), encoded.last())?;
+        Ok((tape.log_softmax(&logits, 1)?.value().clone(), encoded.state().value()))
     }
 
     /// The loss of each of `ids` after the first.

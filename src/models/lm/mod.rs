@@ -5,10 +5,11 @@ mod evaluate;
 mod generate;
 mod model;
 mod preset;
+mod sampling;
 mod training;
 
 pub use config::{Context, LmConfig, LmRecipe};
 pub use evaluate::ScoredToken;
-pub use generate::Sampling;
 pub use model::LanguageModel;
 pub use preset::LmPreset;
+pub use sampling::Sampling;

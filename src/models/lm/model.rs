@@ -4,10 +4,12 @@ use std::path::Path;
 
 use ndarray::Array1;
 
-use super::LmConfig;
+use super::{Context, LmConfig};
 use crate::embedding::EmbeddingConfig;
 use crate::error::{check_probability, check_range};
+use crate::models::average::average;
 use crate::models::common::redraw;
+use crate::models::output::OutputLayer;
 use crate::models::stored::{Stored, check_matrix};
 use crate::packed::{Ids, Packing};
 use crate::param::keep_only_int8;
@@ -42,17 +44,8 @@ pub struct LanguageModel {
     pub(super) vocabulary: Vocabulary,
     embedding: Embedding,
     rnn: Rnn,
-    decoder: Decoder,
+    decoder: OutputLayer,
 }
-
-#[derive(Clone, Debug)]
-struct Decoder {
-    /// None if it is tied.
-    weight: Option<Param>,
-    bias: Param,
-}
-
-crate::impl_module!(Decoder { weight, bias });
 
 impl Module for LanguageModel {
     fn params(&self) -> Vec<(String, &Param)> {
@@ -112,7 +105,7 @@ impl LanguageModel {
         let (rnn, mut embedding) = (rnn.build(rng)?, embedding.build(rng)?);
         redraw(&mut embedding, 0.1, rng)?;
         let weight = (!config.tied).then(|| Param::uniform(&shape, 0.1, rng)).transpose()?;
-        let decoder = Decoder { weight, bias: Param::new(Tensor::zeros(&shape[..1])?) };
+        let decoder = OutputLayer { weight, bias: Param::new(Tensor::zeros(&shape[..1])?) };
         let range = config.init_range;
         let mut model = Self { config, vocabulary: vocabulary.clone(), embedding, rnn, decoder };
         if let Some(range) = range {
@@ -146,6 +139,15 @@ impl LanguageModel {
         Ok(model)
     }
 
+    /// The mean of the models in `folders`, such as the [checkpoints](crate::models::Run::checkpoints)
+    /// of one run.
+    ///
+    /// # Errors
+    /// As [`Self::load`], or if there are none, or their settings or vocabularies differ.
+    pub fn average(folders: &[impl AsRef<Path>]) -> Result<Self> {
+        average(folders)
+    }
+
     /// Writes a model folder, with no state for resuming.
     ///
     /// # Errors
@@ -159,6 +161,12 @@ impl LanguageModel {
         &self.config
     }
 
+    /// Changes what a prediction can depend on. With [`Context::Sentences`], a model that was trained
+    /// on a stream scores each line alone.
+    pub fn set_context(&mut self, context: Context) {
+        self.config.context = context;
+    }
+
     /// The tokens.
     pub fn vocabulary(&self) -> &Vocabulary {
         &self.vocabulary
@@ -170,10 +178,7 @@ impl LanguageModel {
     }
 
     pub(super) fn output_layer(&self) -> LinearRef<'_> {
-        LinearRef::new(
-            self.decoder.weight.as_ref().unwrap_or(self.embedding.weight()),
-            Some(&self.decoder.bias),
-        )
+        self.decoder.linear(&self.embedding)
     }
 
     pub(super) fn drop_out(
@@ -213,10 +218,7 @@ impl Stored for LanguageModel {
         let (embedding, rnn) = config.layers(&vocabulary)?;
         check_matrix(weights, "embedding.weight", [shape[0], config.embedding_size])?;
         let embedding = embedding.build_from(Tensor::zeros(&[shape[0], config.embedding_size])?)?;
-        let weight = (!config.tied).then(|| {
-            check_matrix(weights, "decoder.weight", shape).and_then(|()| Param::unloaded(&shape))
-        });
-        let decoder = Decoder { weight: weight.transpose()?, bias: Param::unloaded(&shape[..1])? };
+        let decoder = OutputLayer::unloaded(weights, "decoder.weight", shape, config.tied)?;
         let mut model = Self {
             config,
             vocabulary,

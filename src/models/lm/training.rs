@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use ndarray::Array1;
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use super::model::Examples;
 use super::{Context, LanguageModel, LmRecipe};
 use crate::error::{check_non_negative, check_range, ensure};
 use crate::models::common::{MAX_BATCH, MAX_LENGTH};
-use crate::models::trainer::{self, Pass, SAMPLE_TOKENS, Task, Validation};
-use crate::models::{Likelihood, Run, Summary};
+use crate::models::trainer::{self, Pass, SAMPLE_TOKENS, Task, TaskSettings, Validation};
+use crate::models::{Likelihood, Metric, Run, Summary};
 use crate::parts::part;
 use crate::text::{Batching, Corpus};
 use crate::train::Cluster;
@@ -32,15 +32,28 @@ impl LanguageModel {
         corpus: &Corpus,
         valid: Option<&Corpus>,
         recipe: &LmRecipe,
-        run: Run,
+        mut run: Run,
     ) -> Result<Summary> {
         check_range("batch_size", recipe.batch_size, MAX_BATCH)?;
         check_range("window", recipe.window, MAX_LENGTH)?;
         check_non_negative("activation_penalty", recipe.activation_penalty)?;
         check_non_negative("temporal_penalty", recipe.temporal_penalty)?;
+        let is_by_perplexity = recipe.optimization.best_by == Metric::Perplexity;
+        ensure(
+            is_by_perplexity,
+            "best_by",
+            "perplexity, for a language model",
+            "a translator's score",
+        )?;
         let text = |name, corpus| Text::new(name, corpus, self, recipe.batch_size);
         let train = text("the training text", corpus)?;
         let valid = valid.map(|valid| text("the validation text", valid)).transpose()?;
+        if recipe.optimization.fine_tune {
+            let share = corpus.percent_unknown();
+            run.note(format!(
+                "{share:.1}% of the training text's tokens are unknown to the model."
+            ));
+        }
         let streams = part(recipe.batch_size, 1, run.cluster().size(), run.cluster().rank());
         trainer::train(
             self,
@@ -177,10 +190,12 @@ impl Task for LmTask<'_> {
     type Batch = Batch;
     type Packed = Packed;
 
-    fn settings(&self) -> Value {
-        let valid = self.valid.as_ref().map(|valid| valid.corpus.fingerprint());
-        let train = self.train.corpus.fingerprint();
-        json!({ "recipe": self.recipe, "training_text": train, "validation_text": valid })
+    fn settings(&self) -> TaskSettings<impl Serialize> {
+        TaskSettings {
+            recipe: self.recipe,
+            training_text: self.train.corpus.fingerprint(),
+            validation_text: self.valid.as_ref().map(|valid| valid.corpus.fingerprint()),
+        }
     }
 
     fn plan(&self, rng: &mut Rng) -> Result<Vec<Batch>> {
@@ -253,7 +268,9 @@ impl Task for LmTask<'_> {
 
     fn validator(&self) -> Option<impl Fn(&LanguageModel) -> Result<Validation>> {
         let valid = self.valid.as_ref()?;
-        Some(|model: &_| Ok(Validation { loss: valid.likelihood(model)?.loss(), bleu: None }))
+        Some(|model: &_| {
+            Ok(Validation { loss: valid.likelihood(model)?.loss(), ..Validation::default() })
+        })
     }
 
     fn carried(&self) -> Weights {

@@ -8,15 +8,20 @@ use serde::{Deserialize, Serialize};
 use crate::autograd::{Attended, Memory, Score};
 use crate::embedding::EmbeddingConfig;
 use crate::error::{check_probability, check_size, ensure};
+use crate::models::average::average;
 use crate::models::common::redraw;
+use crate::models::output::OutputLayer;
 use crate::models::stored::{Stored, check_matrix};
 use crate::param::keep_only_int8;
 use crate::rnn::RnnConfig;
 use crate::text::Vocabulary;
 use crate::{
-    Attention, Cell, CrossEntropy, Device, Embedding, Linear, Loss, Module, PackedSequence,
-    Precision, Result, Rng, Rnn, State, Tape, Tensor, Var, Weights,
+    Attention, Cell, CrossEntropy, Device, Embedding, Linear, LinearRef, Loss, Module,
+    PackedSequence, Param, Precision, Result, Rng, Rnn, State, Tape, Tensor, Var, Weights,
 };
+
+/// The tokens of a source that are read. Attention costs the square of this.
+pub(super) const MAX_SOURCE: usize = 1024;
 
 pub(super) type Sentences = PackedSequence<Array1<u32>>;
 
@@ -33,6 +38,10 @@ pub struct NmtConfig {
     pub hidden_size: usize,
     /// The layers of the encoder, and of the decoder.
     pub num_layers: usize,
+    /// Whether the output layer's weight is the target's embedding. The attentional output then has
+    /// the embedding's width, and not the decoder's.
+    #[serde(default)]
+    pub tied: bool,
     /// The kind of attention.
     pub attention: Score,
     /// Dropout on the embeddings, between layers, and on the decoder's attentional output.
@@ -52,6 +61,7 @@ impl Default for NmtConfig {
             embedding_size: 256,
             hidden_size: 512,
             num_layers: 1,
+            tied: false,
             attention: Score::General,
             dropout: 0.3,
             word_dropout: 0.0,
@@ -65,12 +75,18 @@ impl NmtConfig {
         Embedding::builder(side.size(), self.embedding_size).dropout(self.word_dropout)
     }
 
+    /// The width of the attentional output, which predicts a token and is fed to the next step.
+    fn output_size(&self) -> usize {
+        if self.tied { self.embedding_size } else { self.hidden_size }
+    }
+
     fn networks(&self) -> Result<Networks> {
         let &Self { cell, embedding_size, hidden_size, .. } = self;
         ensure(hidden_size.is_multiple_of(2), "hidden_size", "an even number", hidden_size)?;
         check_probability("dropout", self.dropout)?;
         let encoder = Rnn::builder(cell, embedding_size, hidden_size / 2).bidirectional(true);
-        let decoder = Rnn::builder(cell, embedding_size.saturating_add(hidden_size), hidden_size);
+        let token_and_feed = embedding_size.saturating_add(self.output_size());
+        let decoder = Rnn::builder(cell, token_and_feed, hidden_size);
         let stacked = |rnn: RnnConfig| rnn.num_layers(self.num_layers).dropout(self.dropout);
         Ok(Networks { encoder: stacked(encoder), decoder: stacked(decoder) })
     }
@@ -104,10 +120,26 @@ pub struct Translator {
     decoder: Rnn,
     attention: Attention,
     combine: Linear,
-    pub(super) output: Linear,
+    output: OutputLayer,
 }
 
-crate::impl_module!(Translator { source, target, encoder, decoder, attention, combine, output });
+impl Module for Translator {
+    fn params(&self) -> Vec<(String, &Param)> {
+        let tied = self.config.tied.then(|| ("output.weight".to_owned(), self.target.weight()));
+        let Self { source, target, encoder, decoder, attention, combine, output, .. } = self;
+        crate::impl_module!(@walk params, source = source, target = target, encoder = encoder,
+            decoder = decoder, attention = attention, combine = combine, output = output)
+        .chain(tied)
+        .collect()
+    }
+
+    fn params_mut(&mut self) -> Vec<(String, &mut Param)> {
+        let Self { source, target, encoder, decoder, attention, combine, output, .. } = self;
+        crate::impl_module!(@walk params_mut, source = source, target = target, encoder = encoder,
+            decoder = decoder, attention = attention, combine = combine, output = output)
+        .collect()
+    }
+}
 
 /// The decoder between two steps, with one row for each live sentence or hypothesis.
 pub(super) struct Decoding {
@@ -149,7 +181,8 @@ impl Translator {
     ) -> Result<Self> {
         let Networks { encoder, decoder } = config.networks()?;
         let hidden = config.hidden_size;
-        let range = config.init_range;
+        let (range, width) = (config.init_range, config.output_size());
+        let bound = (width as f32).sqrt().recip();
         check_size(
             "the embeddings and the output layer",
             &[source.size().max(target.size()), config.embedding_size.max(hidden)],
@@ -160,14 +193,22 @@ impl Translator {
             source: config.embedding(source).build(rng)?,
             target: config.embedding(target).build(rng)?,
             attention: Attention::new(config.attention, hidden, hidden, rng)?,
-            combine: Linear::new(2 * hidden, hidden, rng)?.without_bias(),
-            output: Linear::new(hidden, target.size(), rng)?,
+            combine: Linear::new(2 * hidden, width, rng)?.without_bias(),
+            output: OutputLayer {
+                weight: (!config.tied)
+                    .then(|| Param::uniform(&[target.size(), width], bound, rng))
+                    .transpose()?,
+                bias: Param::uniform(&[target.size()], bound, rng)?,
+            },
             source_vocabulary: source.clone(),
             target_vocabulary: target.clone(),
             config,
         };
         if let Some(range) = range {
             redraw(&mut model, range, rng)?;
+        } else if model.config.tied {
+            // An embedding's usual start would give far too large logits.
+            redraw(&mut model.target, bound, rng)?;
         }
         Ok(model)
     }
@@ -192,9 +233,20 @@ impl Translator {
             // A pass over one short pair lays out each weight as every later pass needs it.
             let sentence = Sentences::from_slices([[Vocabulary::END; 2]])?;
             model.loss(&Tape::inference(), &sentence, &sentence, Loss::Sum.into())?;
-            keep_only_int8(&mut model);
+            let Self { encoder, decoder, attention, combine, output, .. } = &mut model;
+            let rounded: [&mut dyn Module; 5] = [encoder, decoder, attention, combine, output];
+            rounded.into_iter().for_each(keep_only_int8);
         }
         Ok(model)
+    }
+
+    /// The mean of the models in `folders`, such as the [checkpoints](crate::models::Run::checkpoints)
+    /// of one run.
+    ///
+    /// # Errors
+    /// As [`Self::load`], or if there are none, or their settings or vocabularies differ.
+    pub fn average(folders: &[impl AsRef<Path>]) -> Result<Self> {
+        average(folders)
     }
 
     /// Writes a model folder, with no state for resuming.
@@ -230,6 +282,10 @@ impl Translator {
         &mut self.target
     }
 
+    pub(super) fn output_layer(&self) -> LinearRef<'_> {
+        self.output.linear(&self.target)
+    }
+
     fn embed(
         &self,
         tape: &Tape,
@@ -243,8 +299,7 @@ impl Translator {
     pub(super) fn encode(&self, tape: &Tape, sources: &Sentences) -> Result<Decoding> {
         let embedded = self.embed(tape, &self.source, sources)?;
         let encoded = tape.rnn(&self.encoder, &embedded, None)?;
-        // The first feed is zeros, in the shape and on the device of the decoder's output.
-        let feed = self.decoder.zero_state(sources.lengths().len())?.hidden()[0].clone().into();
+        let feed = self.combine.zero_output(sources.lengths().len())?.into();
         Ok(Decoding {
             memory: tape.memory(&self.attention, encoded.output())?,
             state: encoded.state().clone(),
@@ -294,7 +349,7 @@ impl Translator {
             feeds.push(decoding.feed.clone());
         }
         let feeds = tape.pack_steps(&feeds, inputs.arrangement())?;
-        tape.linear_cross_entropy(&self.output, &feeds, &expected, options)
+        tape.linear_cross_entropy(self.output_layer(), &feeds, &expected, options)
     }
 }
 
@@ -315,15 +370,13 @@ impl Stored for Translator {
             check_matrix(weights, name, shape)?;
             config.embedding(side).build_from(Tensor::zeros(&shape)?)
         };
-        let linear = |name: &str, shape| {
-            check_matrix(weights, &format!("{name}.weight"), shape)?;
-            Linear::from_weights(&weights.under(name))
-        };
+        check_matrix(weights, "combine.weight", [config.output_size(), hidden.saturating_mul(2)])?;
+        let output_shape = [vocabularies[1].size(), config.output_size()];
         let mut model = Self {
             source: embedding("source.weight", &vocabularies[0])?,
             target: embedding("target.weight", &vocabularies[1])?,
-            combine: linear("combine", [hidden, hidden.saturating_mul(2)])?,
-            output: linear("output", [vocabularies[1].size(), hidden])?,
+            combine: Linear::from_weights(&weights.under("combine"))?,
+            output: OutputLayer::unloaded(weights, "output.weight", output_shape, config.tied)?,
             encoder: encoder.build_from(&weights.under("encoder"))?,
             decoder: decoder.build_from(&weights.under("decoder"))?,
             attention: Attention::new(config.attention, hidden, hidden, &mut Rng::new(0))?,

@@ -1,18 +1,16 @@
-//! Translating and scoring text.
+//! Translating text.
 
-use ndarray::Array2;
+use ndarray::{Array2, ArrayView1, aview1};
 
-use super::Translator;
-use super::model::Sentences;
+use super::ensemble::{BATCH_TOKENS, mix};
+use super::model::{MAX_SOURCE, Sentences};
+use super::{Ensemble, Translator};
 use crate::error::ensure;
-use crate::models::{Hypothesis, Likelihood, Search};
+use crate::models::{Hypothesis, Search};
+use crate::packed::Ragged;
 use crate::text::{Batching, Vocabulary};
-use crate::{Loss, PackedSequence, Result, Tape};
+use crate::{Offsets, PackedSequence, Result, Tape, Tensor};
 
-/// The tokens of a source that are read. Attention costs the square of this.
-pub(super) const MAX_SOURCE: usize = 1024;
-/// Source tokens times the width of the beam, in one batch.
-const BATCH_TOKENS: usize = 4096;
 const END: u32 = Vocabulary::END;
 
 /// A hypothesis with its weights of attention.
@@ -24,7 +22,8 @@ type Found = (Hypothesis, Array2<f32>);
 pub struct TranslateOptions {
     /// The search. The default has a beam of 5.
     pub search: Search,
-    /// The most tokens in a translation. The default is twice the source's, and 20.
+    /// The most tokens in a translation. The default is twice the source's and 20, or the search's
+    /// [minimum](Search::min_length) if that is more.
     pub max_length: Option<usize>,
     /// Whether each `<unk>` is replaced by the source word that got the most attention.
     pub replace_unknown: bool,
@@ -44,6 +43,8 @@ pub struct Translation {
     pub text: String,
     /// See [`Hypothesis::log_probability`].
     pub log_probability: f32,
+    /// That of each of the translation's tokens, and last that of its `<eos>`.
+    pub token_log_probabilities: Vec<f32>,
     /// See [`Hypothesis::score`].
     pub score: f32,
     /// The source's tokens.
@@ -52,6 +53,8 @@ pub struct Translation {
     pub target: Vec<String>,
     /// `[target, source]`: the weights of attention.
     pub attention: Array2<f32>,
+    /// For each of the translation's tokens, the index of the source's token that it attends to most.
+    pub alignment: Vec<usize>,
     /// Whether the source had more than 1,024 tokens, and only those were read.
     pub truncated: bool,
 }
@@ -66,7 +69,20 @@ impl Translator {
         lines: &[impl AsRef<str>],
         options: &TranslateOptions,
     ) -> Result<Vec<Vec<Translation>>> {
+        Ensemble::of_one(self).translate(lines, options)
+    }
+}
+
+impl Ensemble<'_> {
+    /// As [`Translator::translate`]. The weights of attention are the models' mean.
+    pub fn translate(
+        &self,
+        lines: &[impl AsRef<str>],
+        options: &TranslateOptions,
+    ) -> Result<Vec<Vec<Translation>>> {
         let beam = options.search.check()?;
+        let (least, most) = (options.search.min_length, options.max_length.unwrap_or(usize::MAX));
+        ensure(least <= most, "min_length", format_args!("at most max_length, {most}"), least)?;
         let sources = lines
             .iter()
             .map(|line| self.source_vocabulary().encode(line.as_ref()))
@@ -102,35 +118,32 @@ impl Translator {
         options: &TranslateOptions,
     ) -> Result<Vec<Vec<Found>>> {
         let tape = Tape::inference();
-        let (mut decoding, mut weights) = (self.encode(&tape, sources)?, Vec::new());
-        let max_lengths: Vec<_> = sources
-            .lengths()
-            .iter()
-            .map(|len| options.max_length.unwrap_or(2 * len + 20))
-            .collect();
+        let encode = |model: &Translator| model.encode(&tape, sources);
+        let mut decodings = self.models.iter().map(encode).collect::<Result<Vec<_>>>()?;
+        let usual_most = |len: usize| (2 * len + 20).max(options.search.min_length);
+        let lengths = sources.lengths();
+        let max_lengths: Vec<_> =
+            lengths.iter().map(|&len| options.max_length.unwrap_or(usual_most(len))).collect();
+        // For each step, each model's weights of attention.
+        let mut weights = Vec::new();
         let found = options.search.run(&max_lengths, END, END, |parents, tokens| {
-            decoding = decoding.select(&tape, parents)?;
-            let embedded = tape.embed(&self.target, tokens)?;
-            weights.push(self.step(&tape, &mut decoding, &embedded)?.weights().value());
-            let logits = tape.linear(&self.output, &decoding.feed)?;
-            Ok(tape.log_softmax(&logits, 1)?.value().clone())
-        })?;
-        let attend = |hypothesis: Hypothesis, len: usize| {
-            let mut attention = Array2::zeros((hypothesis.tokens.len(), len));
-            for ((mut out, step), &row) in
-                attention.rows_mut().into_iter().zip(&weights).zip(&hypothesis.rows)
-            {
-                out.assign(&ndarray::aview1(
-                    &step.data().values()?[step.arrangement().bounds()[row]..][..len],
-                ));
+            let (mut predictions, mut attentions) = (Vec::new(), Vec::new());
+            for (model, decoding) in self.models.iter().zip(&mut decodings) {
+                *decoding = decoding.select(&tape, parents)?;
+                let embedded = tape.embed(&model.target, tokens)?;
+                attentions.push(model.step(&tape, decoding, &embedded)?.weights().value());
+                let logits = tape.linear(model.output_layer(), &decoding.feed)?;
+                predictions.push(tape.log_softmax(&logits, 1)?);
             }
-            Ok((hypothesis, attention))
-        };
-        found
-            .into_iter()
-            .zip(sources.lengths())
-            .map(|(own, &len)| own.into_iter().map(|one| attend(one, len)).collect())
-            .collect()
+            weights.push(attentions);
+            Ok(mix(&tape, &predictions)?.value().clone())
+        })?;
+        let mut all = Vec::new();
+        for (hypotheses, &len) in found.into_iter().zip(lengths) {
+            let attend = |one| attention_of(&one, len, &weights).map(|attention| (one, attention));
+            all.push(hypotheses.into_iter().map(attend).collect::<Result<_>>()?);
+        }
+        Ok(all)
     }
 
     fn spell(
@@ -140,60 +153,45 @@ impl Translator {
         options: &TranslateOptions,
     ) -> Result<Translation> {
         let vocabulary = self.target_vocabulary();
-        let Hypothesis { tokens, log_probability, score, .. } = hypothesis;
-        let word = |(&id, weights): (&u32, ndarray::ArrayView1<f32>)| {
-            let focus = (0..weights.len()).max_by(|&a, &b| weights[a].total_cmp(&weights[b]));
-            let copied = focus
-                .filter(|_| options.replace_unknown && id == Vocabulary::UNKNOWN)
-                .map(|at| source[at].as_str());
-            copied.or(vocabulary.token(id)).unwrap_or_default().to_owned()
+        let Hypothesis { tokens, log_probability, token_log_probabilities, score, .. } = hypothesis;
+        let focus = |weights: ArrayView1<f32>| {
+            (0..weights.len()).max_by(|&a, &b| weights[a].total_cmp(&weights[b])).unwrap_or(0)
         };
-        let target: Vec<_> = tokens.iter().zip(attention.rows()).map(word).collect();
-        let text = vocabulary.join(target.iter().map(String::as_str))?;
-        let truncated = source.len() > attention.ncols();
-        let source = source[..attention.ncols()].to_vec();
-        Ok(Translation { text, log_probability, score, source, target, attention, truncated })
+        let alignment: Vec<_> = attention.rows().into_iter().map(focus).collect();
+        let word = |(&id, &aligned): (&u32, &usize)| match id {
+            Vocabulary::UNKNOWN if options.replace_unknown => source[aligned].clone(),
+            _ => vocabulary.token(id).unwrap_or_default().to_owned(),
+        };
+        let target: Vec<_> = tokens.iter().zip(&alignment).map(word).collect();
+        Ok(Translation {
+            text: vocabulary.join(target.iter().map(String::as_str))?,
+            log_probability,
+            token_log_probabilities,
+            score,
+            source: source[..attention.ncols()].to_vec(),
+            target,
+            truncated: source.len() > attention.ncols(),
+            attention,
+            alignment,
+        })
     }
+}
 
-    /// The likelihood of each pair's target, with its `<eos>`, given its source.
-    ///
-    /// # Errors
-    /// If a side has more than 1,024 tokens.
-    pub fn score(&self, pairs: &[[impl AsRef<str>; 2]]) -> Result<Vec<Likelihood>> {
-        let (mut sources, mut targets) = (Vec::new(), Vec::new());
-        for [source, target] in pairs {
-            sources.push(self.source_vocabulary().encode(source.as_ref())?);
-            targets.push(self.target_vocabulary().encode(target.as_ref())?);
+/// `[target, source]`: the models' mean weights, from those of every row in every step of a search.
+fn attention_of(
+    hypothesis: &Hypothesis,
+    source_len: usize,
+    steps: &[Vec<Ragged<Tensor, Offsets>>],
+) -> Result<Array2<f32>> {
+    let mut attention = Array2::zeros((hypothesis.tokens.len(), source_len));
+    for ((mut mean, step), &row) in
+        attention.rows_mut().into_iter().zip(steps).zip(&hypothesis.rows)
+    {
+        for weights in step {
+            let own =
+                &weights.data().values()?[weights.arrangement().bounds()[row]..][..source_len];
+            mean.scaled_add((step.len() as f32).recip(), &aview1(own));
         }
-        let mut scores = vec![Likelihood::default(); pairs.len()];
-        let lengths: Vec<_> = sources
-            .iter()
-            .zip(&targets)
-            .map(|(source, target)| source.len().max(target.len()))
-            .collect();
-        let longest = lengths.iter().copied().max().unwrap_or(0);
-        ensure(
-            longest <= MAX_SOURCE,
-            "score",
-            format_args!("sentences of at most {MAX_SOURCE} tokens"),
-            longest,
-        )?;
-        for batch in Batching::tokens(BATCH_TOKENS).bucketed(usize::MAX).in_order(&lengths)? {
-            let own_sources =
-                PackedSequence::from_slices(batch.iter().map(|&pair| &sources[pair]))?;
-            let own_targets = PackedSequence::from_slices(
-                batch.iter().map(|&pair| [&[END], &targets[pair][..], &[END]].concat()),
-            )?;
-            let losses = self.loss(
-                &Tape::inference(),
-                &own_sources,
-                &own_targets,
-                Loss::PerSequence.into(),
-            )?;
-            for (&pair, &loss) in batch.iter().zip(losses.value().values()?) {
-                scores[pair].add(targets[pair].len() + 1, loss.into());
-            }
-        }
-        Ok(scores)
     }
+    Ok(attention)
 }

@@ -1,10 +1,7 @@
 //! A run's state, saved and restored.
 
-use serde_json::Value;
-
-use super::Task;
 use super::state::Trainer;
-use crate::error::ensure;
+use super::{Task, kept, settings};
 use crate::models::stored::{Stored, read_weights};
 use crate::train::WeightAverage;
 use crate::train::folder::{self, Content};
@@ -13,11 +10,9 @@ use crate::train::schema::{
 };
 use crate::{Error, Module, Result, Tape, Weights};
 
-/// The settings that only say when to stop, and the precision, which another device may lack.
-const MAY_CHANGE: [&str; 4] = ["epochs", "steps", "patience", "precision"];
-
 impl<T: Task> Trainer<'_, '_, T> {
-    /// Saves a folder whose model has the weights `published`.
+    /// Saves a folder whose model has the weights `published`. A model that has just been validated
+    /// also becomes one of the kept checkpoints.
     pub(super) fn save(&mut self, published: Weights) -> Result<()> {
         self.last_save = std::time::Instant::now();
         if self.run.path.is_none() {
@@ -26,6 +21,12 @@ impl<T: Task> Trainer<'_, '_, T> {
         let carried = self.gather_carried()?;
         if self.run.folder.is_none() {
             return Ok(());
+        }
+        let mut changes = Vec::new();
+        if let Some(most) = self.recipe.keep.filter(|_| self.owes_kept_checkpoint) {
+            self.owes_kept_checkpoint = false;
+            let model = Content::Folder(self.model.files(self.current()?.weights())?);
+            changes = kept::add(&mut self.at, model, most);
         }
         let tensors = TrainingTensors {
             weights: self.model.weights(),
@@ -41,7 +42,8 @@ impl<T: Task> Trainer<'_, '_, T> {
         };
         let mut files = self.model.files(published)?;
         files.extend(state.files(&tensors)?);
-        self.run.commit(files)
+        changes.extend(files.into_iter().map(|(name, content)| (name.into(), content)));
+        self.run.commit(changes)
     }
 
     /// The rows of all ranks' carried states, one rank after another.
@@ -77,19 +79,9 @@ impl<T: Task> Trainer<'_, '_, T> {
                 Vec::new()
             }))
         };
-        let state = RunState::parse(&path, &read(TRAINING_STATE)?)?;
-        check_same_settings(&state.settings, &self.settings)?;
-        let (was, is) = (&state.settings["precision"], &self.settings["precision"]);
-        if was != is {
-            self.run.note(format!("Going on in the precision {is}, after {was}."));
-        }
-        let at = &state.position;
-        let counts = [at.step, at.batch, at.tokens, at.in_epoch.tokens, at.unlogged.tokens];
-        if counts.iter().any(|&count| count > usize::MAX / 2) || at.log_bytes > u64::MAX / 2 {
-            return Err(Error::format(
-                &path.join(TRAINING_STATE),
-                "has a position that no run can reach",
-            ));
+        let state = RunState::read(&path, &read(TRAINING_STATE)?)?;
+        for note in settings::compare(&state.settings, &self.settings)? {
+            self.run.note(note);
         }
         let tensors = TrainingTensors::parse(&path, &read(TRAINING_TENSORS)?)?;
         self.optimizer.load_state(&tensors.optimizer)?;
@@ -119,33 +111,5 @@ impl<T: Task> Trainer<'_, '_, T> {
             _ => {}
         }
         Ok(())
-    }
-}
-
-fn check_same_settings(saved: &Value, now: &Value) -> Result<()> {
-    // Other data comes with other defaults and sizes, which would bury the one change that matters.
-    let (text, mut changes) = ("training_text", Vec::new());
-    list_changes(text, &saved["task"][text], &now["task"][text], &mut changes);
-    let expected = "the saved run's text, so give the same data again";
-    ensure(changes.is_empty(), "resume", expected, format_args!("that {}", changes.join("; ")))?;
-    list_changes("", saved, now, &mut changes);
-    ensure(
-        changes.is_empty(),
-        "resume",
-        "the data and settings of the saved run",
-        changes.join("; "),
-    )
-}
-
-/// Names each saved setting that differs now, with both values.
-fn list_changes(name: &str, saved: &Value, now: &Value, changes: &mut Vec<String>) {
-    match (saved, now) {
-        (Value::Object(old), Value::Object(_)) => {
-            for key in old.keys().filter(|key| !MAY_CHANGE.contains(&key.as_str())) {
-                list_changes(key, &saved[key], &now[key], changes);
-            }
-        }
-        _ if saved != now => changes.push(format!("{name} is {now}, and was {saved}")),
-        _ => {}
     }
 }

@@ -1,17 +1,24 @@
-//! The loop over epochs, with validation and the choice of the result.
+//! The loop over epochs.
 
 use std::time::Instant;
 
 use serde_json::Value;
 
-use super::state::{Trainer, check_perplexity, generator};
-use super::step::{Epoch, Wishes};
-use super::{Event, Recipe, Run, Summary, Task, Validation, recipe};
+use super::state::{Trainer, generator};
+use super::step::{Phase, Wishes};
+use super::{Recipe, Run, Summary, Task, settings};
 use crate::error::ensure;
-use crate::models::stored::Stored;
 use crate::train::WeightAverage;
 use crate::train::schema::Position;
 use crate::{Module, Result, Weights};
+
+/// Why the steps of an epoch came to an end.
+#[derive(PartialEq)]
+enum End {
+    OfEpoch,
+    OfRun,
+    Interrupted,
+}
 
 /// Trains `model`, and leaves it with the weights of the folder's model.
 pub(in crate::models) fn train<T: Task>(
@@ -25,31 +32,13 @@ pub(in crate::models) fn train<T: Task>(
     }
     let optimizer = recipe.build_optimizer()?;
     optimizer.check(model)?;
-    let frozen: Vec<_> = model
-        .params()
-        .into_iter()
-        .filter(|(_, param)| param.is_frozen())
-        .map(|(name, _)| name)
-        .collect();
-    let precision = model.params().first().map(|(_, param)| param.device().precision());
-    let settings = serde_json::json!({
-        "model": model.parts().0,
-        "task": task.settings(),
-        "frozen": frozen,
-        "precision": precision,
-    });
-    // Floats must be compared as they read back from a file.
-    let settings = crate::files::parse_json("settings".as_ref(), settings.to_string().as_bytes())?;
+    let settings = settings::describe(model, &task)?;
     let agreed = run.cluster.gather::<Value>(&settings)?.iter().all(|other| *other == settings);
     ensure(agreed, "ranks", "the same data and settings on each", "a difference")?;
     run.cluster.broadcast_weights(model)?;
     if let Some(exchange) = run.cluster.describe_exchange(model)? {
         run.note(exchange);
     }
-    let average = WeightAverage::new();
-    let best = Weights::default();
-    let at = Position::default();
-    let last_save = Instant::now();
     let mut trainer = Trainer {
         model,
         task,
@@ -57,112 +46,84 @@ pub(in crate::models) fn train<T: Task>(
         run: &mut run,
         optimizer,
         settings,
-        average,
-        best,
-        at,
-        last_save,
+        average: WeightAverage::new(),
+        best: Weights::default(),
+        at: Position::default(),
+        last_save: Instant::now(),
         owes_save: false,
+        owes_kept_checkpoint: false,
     };
     trainer.restore()?;
-    trainer.run.open_log(&mut trainer.at.log_bytes)?;
-    let interrupted = trainer.run_epochs()?;
-    trainer.finish(interrupted)
+    trainer.run.begin(&mut trainer.at.log_bytes)?;
+    trainer.validate_start()?;
+    let end = trainer.run_epochs()?;
+    trainer.finish(end == End::Interrupted)
 }
 
 impl<T: Task> Trainer<'_, '_, T> {
-    /// Returns whether the run was told to stop.
-    fn run_epochs(&mut self) -> Result<bool> {
-        let (recipe, last_step) = (self.recipe, self.recipe.steps.unwrap_or(usize::MAX));
+    fn run_epochs(&mut self) -> Result<End> {
         // A run that was saved just after an epoch's last batch has that epoch's end still to do.
-        while self.at.history.len() < recipe.epochs
-            && (self.at.step < last_step || self.at.batch > 0)
-        {
-            if recipe.is_out_of_patience(&self.at.history) {
+        while self.at.epochs < self.recipe.epochs && (self.has_steps_left() || self.at.batch > 0) {
+            match self.run_steps()? {
+                End::OfEpoch => {}
+                end => return Ok(end),
+            }
+            if self.recipe.valid_every.is_none() && !self.at.is_validated() {
+                self.validate()?;
+            }
+            (self.at.epochs, self.at.batch) = (self.at.epochs + 1, 0);
+            self.save_unless_hopeless()?;
+        }
+        Ok(End::OfRun)
+    }
+
+    fn has_steps_left(&self) -> bool {
+        self.recipe.steps.is_none_or(|steps| self.at.step < steps)
+    }
+
+    /// Goes through what is left of the current epoch.
+    fn run_steps(&mut self) -> Result<End> {
+        let started = Instant::now();
+        let batches = self.task.plan(&mut generator(self.recipe.seed, &[0, self.at.epochs]))?;
+        self.at.seconds += started.elapsed().as_secs_f64();
+        let (mut phase, mut packed) = (self.phase(batches.len()), None);
+        loop {
+            // This comes first, since a resumed run may have been saved just before a validation.
+            if self.recipe.is_validation_due(&self.at) {
+                self.validate()?;
+                self.save_unless_hopeless()?;
+                phase = self.phase(batches.len());
+            }
+            if self.at.batch >= batches.len() {
+                return Ok(End::OfEpoch);
+            }
+            if !self.has_steps_left() {
+                return Ok(End::OfRun);
+            }
+            if phase.is_out_of_patience {
                 self.run.note("Stopping early, since validation has stopped improving.".into());
-                break;
+                return Ok(End::OfRun);
             }
-            let (started, epoch) = (Instant::now(), self.at.history.len());
-            let batches = self.task.plan(&mut generator(recipe.seed, &[0, epoch]))?;
-            self.at.seconds += started.elapsed().as_secs_f64();
-            let remaining =
-                (recipe.epochs - epoch).saturating_mul(batches.len()).saturating_sub(self.at.batch);
-            let planned_steps = self.at.step.saturating_add(remaining).min(last_step);
-            let epoch = Epoch {
-                rate_factor: recipe.rate_factor(&self.at.history),
-                averages: recipe.averages(&self.at.history),
-                planned_steps,
-            };
-            if epoch.averages && self.average.count() == 0 {
-                self.run.note("Averaging the weights from here on.".into());
+            match self.step(&batches[self.at.batch..], &mut packed, &phase)? {
+                Wishes { stop: true, .. } => return Ok(End::Interrupted),
+                Wishes { save: true, .. } => self.save_unless_hopeless()?,
+                _ => {}
             }
-            let mut packed = None;
-            while self.at.batch < batches.len() {
-                if self.at.step >= last_step {
-                    return Ok(false);
-                }
-                match self.step(&batches[self.at.batch..], &mut packed, &epoch)? {
-                    Wishes { stop: true, .. } => return Ok(true),
-                    Wishes { save: true, .. } => self.save_unless_hopeless()?,
-                    _ => {}
-                }
-            }
-            self.end_epoch()?;
         }
-        Ok(false)
     }
 
-    /// The first rank's validation loss, so that all ranks decide alike.
-    fn validate(&mut self) -> Result<Option<f64>> {
-        let validator = self.task.validator().filter(|_| self.run.cluster.rank() == 0);
-        let own = validator.map(|validate| validate(&self.current()?)).transpose()?;
-        if let Some(Validation { loss, bleu }) = own {
-            check_perplexity(loss, self.at.step, "the validation perplexity")?;
-            let event = Event::Validation {
-                step: self.at.step,
-                epoch: self.at.history.len() + 1,
-                loss,
-                bleu,
-            };
-            self.run.tell(&event);
-            self.at.log_bytes += self.run.log(&event)?;
+    /// `batches` is their count in the current epoch.
+    fn phase(&self, batches: usize) -> Phase {
+        let (recipe, at) = (self.recipe, &self.at);
+        let steps_in = |batches: usize| batches.div_ceil(recipe.accumulate);
+        let in_later_epochs = (recipe.epochs - at.epochs - 1).saturating_mul(steps_in(batches));
+        let in_this_epoch = steps_in(batches.saturating_sub(at.batch));
+        let planned_steps = (at.step + in_this_epoch).saturating_add(in_later_epochs);
+        Phase {
+            rate_factor: recipe.rate_factor(at),
+            averages: recipe.averages(&at.validations),
+            is_out_of_patience: recipe.is_out_of_patience(&at.validations),
+            planned_steps: planned_steps.min(recipe.steps.unwrap_or(usize::MAX)),
         }
-        Ok(self.run.cluster.gather(&own.map(|own| own.loss))?[0])
-    }
-
-    fn end_epoch(&mut self) -> Result<()> {
-        let training = std::mem::take(&mut self.at.in_epoch).loss();
-        let validation = self.validate()?;
-        self.at.history.push(validation.unwrap_or(training));
-        self.at.batch = 0;
-        if self.recipe.keep_best && validation.is_some() && recipe::is_best(&self.at.history) {
-            self.best = self.current()?.weights();
-        }
-        self.save_unless_hopeless()
-    }
-
-    fn finish(mut self, interrupted: bool) -> Result<Summary> {
-        let (history, mut weights) = (self.at.history.iter().copied(), self.result()?);
-        let mut loss =
-            if self.recipe.keep_best { history.reduce(f64::min) } else { history.last() };
-        // Validation within an epoch chooses the result, and changes nothing that a resumed run sees.
-        if self.at.batch > 0 && !interrupted {
-            let now = self.validate()?;
-            if !(self.recipe.keep_best && now.zip(loss).is_some_and(|(now, best)| best <= now)) {
-                (loss, weights) = (now, self.current()?.weights());
-            }
-        }
-        if self.at.batch > 0 || self.owes_save {
-            self.save_last(weights.clone())?;
-        }
-        self.model.load_weights(&weights)?;
-        Ok(Summary {
-            steps: self.at.step,
-            epochs: self.at.history.len(),
-            tokens_per_second: self.at.tokens as f64 / self.at.seconds.max(f64::MIN_POSITIVE),
-            valid_perplexity: loss
-                .filter(|_| self.task.validator().is_some() && !interrupted)
-                .map(f64::exp),
-            interrupted,
-        })
     }
 }

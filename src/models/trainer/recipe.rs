@@ -3,20 +3,34 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::{check_positive, ensure};
-use crate::train::{Algorithm, Plateau};
+use crate::train::Algorithm;
 use crate::{Optimizer, Result};
 
-/// What happens to the learning rate at the end of an epoch.
+/// How the learning rate falls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Decay {
-    /// Nothing.
+    /// It does not.
     Constant,
     /// It is multiplied by the decay factor for each epoch after the first [`Recipe::decay_after`].
     Epochs,
-    /// It is multiplied by the decay factor if validation is no better than its best.
+    /// It is multiplied by the decay factor after each validation that is no better than the best.
     Plateau,
+}
+
+/// What makes one validation better than another.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Metric {
+    /// A lower perplexity.
+    #[default]
+    Perplexity,
+    /// A translator's higher BLEU. Between equals, the perplexity decides.
+    Bleu,
+    /// The same with chrF.
+    Chrf,
 }
 
 /// How a model is optimised. Where there is no validation text, the training loss takes its place.
@@ -26,7 +40,7 @@ pub enum Decay {
 pub struct Recipe {
     /// The optimiser.
     pub optimizer: Algorithm,
-    /// The learning rate, on the mean loss of a batch's tokens.
+    /// The learning rate, on the mean loss of an update's tokens. A resumed run may lower it.
     pub rate: f32,
     /// SGD's momentum.
     pub momentum: f32,
@@ -42,19 +56,37 @@ pub struct Recipe {
     pub decay_factor: f32,
     /// See [`Decay`].
     pub decay_after: usize,
-    /// The weights are averaged from the time that validation is worse than it was at some point
-    /// more than this many epochs before (Merity et al. 2017).
+    /// The weights are averaged from the time that the validation loss is worse than it was at some
+    /// point more than this many validations before (Merity et al. 2017).
     pub average_after: Option<usize>,
     /// Whether the result is the model that validated best, and not the last.
     pub keep_best: bool,
     /// The seed of the batches and the dropout masks.
     pub seed: u64,
-    /// The passes over the data. This and the next two may change when a run is resumed.
+    /// The batches whose gradients are summed for one update. An epoch's last update may have fewer.
+    #[serde(default = "one")]
+    pub accumulate: usize,
+    /// What the best model, the plateau and the patience go by.
+    #[serde(default)]
+    pub best_by: Metric,
+    /// The passes over the data. This and the settings below may change when a run is resumed.
     pub epochs: usize,
     /// The updates in all after which to stop early.
     pub steps: Option<usize>,
-    /// The epochs without a better validation after which to stop early.
+    /// The validations in a row without a better result after which to stop early.
     pub patience: Option<usize>,
+    /// The updates between validations. Without it, the model is validated after each epoch.
+    pub valid_every: Option<usize>,
+    /// Keeps the models of this many of the latest validations, as [`Run::checkpoints`](super::Run::checkpoints).
+    pub keep: Option<usize>,
+    /// Says that the model is trained already. It is validated before the first step, so that a worse
+    /// one cannot count as the best, and the run notes how much of the text is unknown to it.
+    #[serde(default)]
+    pub fine_tune: bool,
+}
+
+fn one() -> usize {
+    1
 }
 
 /// Adam at 0.001 for 10 epochs, clipped at 5, with the rate halved on a plateau and the best model kept.
@@ -73,9 +105,14 @@ impl Default for Recipe {
             average_after: None,
             keep_best: true,
             seed: 1,
+            accumulate: 1,
+            best_by: Metric::Perplexity,
             epochs: 10,
             steps: None,
             patience: None,
+            valid_every: None,
+            keep: None,
+            fine_tune: false,
         }
     }
 }
@@ -85,6 +122,9 @@ impl Recipe {
         check_positive("epochs", self.epochs)?;
         check_positive("steps", self.steps.unwrap_or(1))?;
         check_positive("patience", self.patience.unwrap_or(1))?;
+        check_positive("accumulate", self.accumulate)?;
+        check_positive("valid_every", self.valid_every.unwrap_or(1))?;
+        check_positive("keep", self.keep.unwrap_or(1))?;
         let clip = self.clip_norm.unwrap_or(1.0);
         ensure(clip > 0.0 && clip.is_finite(), "clip_norm", "a positive number", clip)?;
         ensure(
@@ -95,43 +135,4 @@ impl Recipe {
         )?;
         Ok(Optimizer::new(self.optimizer, self.rate, self.weight_decay).momentum(self.momentum))
     }
-
-    /// The factor on the rate after epochs with these validation losses.
-    pub(super) fn rate_factor(&self, history: &[f64]) -> f32 {
-        match self.decay {
-            Decay::Constant => 1.0,
-            Decay::Epochs => {
-                let cuts = (history.len() + 1).saturating_sub(self.decay_after.max(1));
-                self.decay_factor.powf(cuts as f32)
-            }
-            Decay::Plateau => {
-                let mut plateau = Plateau::new(self.decay_factor, 0).threshold(0.0);
-                let mut factor = 1.0;
-                for &loss in history {
-                    factor = plateau.report(loss as f32);
-                }
-                factor
-            }
-        }
-    }
-
-    /// Whether the weights are averaged after epochs with these validation losses.
-    pub(super) fn averages(&self, history: &[f64]) -> bool {
-        let Some(wait) = self.average_after else { return false };
-        let triggers = |(epoch, loss): (usize, &f64)| {
-            history[..epoch.saturating_sub(wait)].iter().any(|earlier| loss > earlier)
-        };
-        history.iter().enumerate().any(triggers)
-    }
-
-    pub(super) fn is_out_of_patience(&self, history: &[f64]) -> bool {
-        let waited =
-            (1..=history.len()).rev().take_while(|&epochs| !is_best(&history[..epochs])).count();
-        self.patience.is_some_and(|patience| waited >= patience)
-    }
-}
-
-/// Whether the last loss is below all the others.
-pub(super) fn is_best(history: &[f64]) -> bool {
-    history.split_last().is_some_and(|(last, earlier)| earlier.iter().all(|loss| last < loss))
 }

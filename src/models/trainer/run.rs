@@ -1,75 +1,16 @@
-//! Where a training run is kept, and what it reports.
+//! Where a training run is kept, and who hears of it.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::log::Log;
-use crate::Result;
+use super::log::{LOG, Log};
+use super::{Event, kept};
 use crate::error::ensure;
 use crate::train::Cluster;
 use crate::train::folder::{self, Content, Folder};
-use crate::train::schema::{MODEL, TRAINING_STATE};
-
-/// What a run tells its [observer](Run::observe). Its log holds the same, one JSON object a line,
-/// with the steps merged in tens.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "event", rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Event {
-    /// Something that the user should know, such as a count of skipped pairs.
-    #[non_exhaustive]
-    Note {
-        /// A sentence.
-        text: String,
-    },
-    /// An update is done.
-    #[non_exhaustive]
-    Step {
-        /// The updates so far.
-        step: usize,
-        /// An estimate of the updates in the whole run.
-        planned_steps: usize,
-        /// The epoch, from 1.
-        epoch: usize,
-        /// The mean loss of the batch's tokens, without any penalties.
-        loss: f64,
-        /// The learning rate.
-        rate: f32,
-        /// See [`Summary::tokens_per_second`].
-        tokens_per_second: f64,
-    },
-    /// An epoch has ended, or the run has, and the model is validated.
-    #[non_exhaustive]
-    Validation {
-        /// The updates so far.
-        step: usize,
-        /// The epoch, from 1.
-        epoch: usize,
-        /// The mean cross-entropy of the validation text.
-        loss: f64,
-        /// A translator's BLEU on it, decoding greedily.
-        bleu: Option<f64>,
-    },
-}
-
-/// How a run ended.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Summary {
-    /// The updates in all, those before a resumption included.
-    pub steps: usize,
-    /// The epochs that were completed.
-    pub epochs: usize,
-    /// Target tokens over the time of the training loop, without loading, validation and saving.
-    pub tokens_per_second: f64,
-    /// The perplexity of the resulting model on the validation text.
-    pub valid_perplexity: Option<f64>,
-    /// Whether the run was [told to stop](Run::stop_when) before its end.
-    pub interrupted: bool,
-}
+use crate::train::schema::{FLAGS, MODEL, TRAINING_STATE};
+use crate::{Error, Result};
 
 /// What to do with a folder that holds a model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -77,7 +18,7 @@ pub struct Summary {
 pub enum Start {
     /// Refuse it.
     New,
-    /// Replace it and its log, at the first save.
+    /// Replace it, its log and its kept checkpoints, at the first save.
     Overwrite,
     /// Go on from its checkpoint, or from the start if it has none yet.
     Resume,
@@ -94,13 +35,14 @@ pub struct Run<'a> {
     pub(super) stop: Option<&'a AtomicBool>,
     observer: Box<dyn FnMut(&Event) + Send + 'a>,
     log: Option<Log>,
+    flags: Option<String>,
 }
 
 static SINGLE: Cluster = Cluster::single();
 
 impl<'a> Run<'a> {
     /// The name of the log in a run's folder.
-    pub const LOG: &'static str = "log.jsonl";
+    pub const LOG: &'static str = LOG;
 
     /// A run that saves nothing.
     pub fn in_memory() -> Self {
@@ -114,10 +56,11 @@ impl<'a> Run<'a> {
             stop: None,
             observer,
             log: None,
+            flags: None,
         }
     }
 
-    /// A run that saves to `folder` after each epoch, every five minutes, and at its end.
+    /// A run that saves to `folder` after each validation and epoch, every five minutes, and at its end.
     ///
     /// # Errors
     /// If another run is using the folder, or it holds a model and `start` does not allow that.
@@ -168,6 +111,36 @@ impl<'a> Run<'a> {
         Self { observer: Box::new(observer), ..self }
     }
 
+    /// Keeps a program's paths and flags in the folder as `flags.toml`, so that it can resume from
+    /// the folder alone. They replace an earlier run's only once this run has taken its place.
+    ///
+    /// # Errors
+    /// If the disk refuses.
+    pub fn store_flags(self, toml: String) -> Result<Self> {
+        if let Some(folder) = self.folder.as_ref().filter(|own| !folder::has(own.path(), MODEL)) {
+            folder.commit(&[(FLAGS, Content::Text(toml.clone()))])?;
+        }
+        Ok(Self { flags: Some(toml), ..self })
+    }
+
+    /// What the run in `folder` gave to [`Self::store_flags`], if anything.
+    ///
+    /// # Errors
+    /// If the file cannot be read.
+    pub fn stored_flags(folder: impl AsRef<Path>) -> Result<Option<String>> {
+        let path = folder::find(folder.as_ref(), FLAGS);
+        path.map(|path| std::fs::read_to_string(&path).map_err(Error::io(&path))).transpose()
+    }
+
+    /// The model folders that the run in `folder` has [kept](super::Recipe::keep), oldest first.
+    ///
+    /// # Errors
+    /// If the folder is not a run's.
+    pub fn checkpoints(folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+        let folder = folder.as_ref();
+        Ok(kept::names(folder)?.iter().filter_map(|name| folder::find(folder, name)).collect())
+    }
+
     pub(crate) fn cluster(&self) -> &'a Cluster {
         self.cluster
     }
@@ -182,28 +155,39 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// `len` is the log's length at the checkpoint, as for [`Log::open`].
-    pub(super) fn open_log(&mut self, len: &mut u64) -> Result<()> {
-        let Some(folder) = self.folder.as_ref().map(Folder::path) else { return Ok(()) };
-        let path = folder.join(Self::LOG);
-        let replaces = !self.resume && (folder::has(folder, MODEL) || path.exists());
-        self.log = Some(if replaces { Log::held(path) } else { Log::open(path, len)? });
+    /// Starts to write, now that the settings are known to be good. `log_bytes` is the log's length
+    /// at the checkpoint, as for [`Log::open`].
+    pub(super) fn begin(&mut self, log_bytes: &mut u64) -> Result<()> {
+        let Some(folder) = &self.folder else { return Ok(()) };
+        let path = folder.path();
+        if !self.resume && (folder::has(path, MODEL) || path.join(LOG).exists()) {
+            self.log = Some(Log::held(path));
+            return Ok(());
+        }
+        if let Some(flags) = self.flags.take() {
+            folder.commit(&[(FLAGS, Content::Text(flags))])?;
+        }
+        self.log = Some(Log::open(path, log_bytes)?);
         Ok(())
     }
 
     /// Returns the bytes that it wrote.
     pub(super) fn log(&mut self, event: &Event) -> Result<u64> {
-        let Some(log) = &mut self.log else { return Ok(0) };
-        let line = format!("{}\n", serde_json::json!(event));
-        log.write(&line)?;
-        Ok(line.len() as u64)
+        self.log.as_mut().map_or(Ok(0), |log| log.write(event))
     }
 
-    /// Replaces the folder's `files`, and with them any log of an earlier run.
-    pub(super) fn commit(&mut self, mut files: Vec<(&str, Content)>) -> Result<()> {
+    /// Replaces the folder's `files`, and with them all that is left of an earlier run.
+    pub(super) fn commit(&mut self, mut files: Vec<(String, Content)>) -> Result<()> {
         let (Some(folder), Some(log)) = (&self.folder, &mut self.log) else { return Ok(()) };
         if let Some(lines) = log.held_lines() {
-            files.push((Self::LOG, Content::Text(lines.into())));
+            files.push((LOG.into(), Content::Text(lines.into())));
+            files.push((FLAGS.into(), self.flags.take().map_or(Content::Removed, Content::Text)));
+            // A broken run is replaced too, although its checkpoints cannot be found.
+            for name in kept::names(folder.path()).unwrap_or_default() {
+                if files.iter().all(|(new, _)| *new != name) {
+                    files.push((name, Content::Removed));
+                }
+            }
         }
         folder.commit(&files)?;
         log.note_save()

@@ -23,6 +23,8 @@ pub(super) struct Trainer<'a, 'r, T: Task> {
     pub last_save: Instant,
     /// Whether the latest save was put off.
     pub owes_save: bool,
+    /// Whether the model has been validated since the last step, and not saved yet.
+    pub owes_kept_checkpoint: bool,
 }
 
 impl<T: Task> Trainer<'_, '_, T> {

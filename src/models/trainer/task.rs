@@ -1,7 +1,8 @@
 //! The part of training that differs between the models.
 
-use serde_json::Value;
+use serde::Serialize;
 
+use super::Sample;
 use crate::models::stored::Stored;
 use crate::train::Cluster;
 use crate::{Result, Rng, Tape, Var, Weights};
@@ -20,9 +21,20 @@ pub(in crate::models) struct Pass {
     pub rate_factor: f32,
 }
 
+#[derive(Default)]
 pub(in crate::models) struct Validation {
     pub loss: f64,
     pub bleu: Option<f64>,
+    pub chrf: Option<f64>,
+    pub samples: Vec<Sample>,
+}
+
+/// A recipe, and the fingerprints of the texts.
+#[derive(Serialize)]
+pub(in crate::models) struct TaskSettings<R> {
+    pub recipe: R,
+    pub training_text: String,
+    pub validation_text: Option<String>,
 }
 
 /// What the loop needs to know of a model and its data.
@@ -32,8 +44,8 @@ pub(in crate::models) trait Task {
     type Batch;
     type Packed;
 
-    /// Whatever must not change when a run is resumed, by name.
-    fn settings(&self) -> Value;
+    /// Whatever must not change when a run is resumed.
+    fn settings(&self) -> TaskSettings<impl Serialize>;
 
     /// One epoch's batches.
     fn plan(&self, rng: &mut Rng) -> Result<Vec<Self::Batch>>;
