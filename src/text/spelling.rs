@@ -2,7 +2,7 @@
 
 use unicode_normalization::char::is_combining_mark;
 
-use super::{Unit, Vocabulary};
+use super::vocabulary::{Unit, Vocabulary};
 use crate::Result;
 
 /// The earlier ids that are spelled again with each new one. How a subword is spelled depends on its

@@ -51,7 +51,7 @@ pub fn named<T: DeserializeOwned>(name: &str) -> Result<T, value::Error> {
 #[derive(Args)]
 #[command(next_help_heading = "Machine")]
 pub struct Machine {
-    /// Threads to use [default: a fair share of the cores]
+    /// Threads to use [default: RAYON_NUM_THREADS, or a fair share of the cores]
     #[arg(long, global = true)]
     threads: Option<usize>,
     /// Where the model runs: cpu, cuda or auto (for each rank its own GPU), or cuda:N
@@ -68,7 +68,8 @@ pub struct Machine {
 impl Machine {
     /// Starts the threads, this one among them, and opens the device.
     pub fn start(&self, cluster: &Cluster) -> Result<Device> {
-        let mut threads = self.threads.unwrap_or_else(|| cluster.threads().min(MAX_THREADS));
+        let usual = threads_from_environment().unwrap_or_else(|| cluster.threads());
+        let mut threads = self.threads.unwrap_or(usual.min(MAX_THREADS));
         ensure!(
             (1..=MAX_THREADS).contains(&threads),
             "--threads: expected 1 to {MAX_THREADS}, found {threads}"
@@ -99,9 +100,14 @@ impl Machine {
     }
 }
 
+/// As in rayon itself, a value that is not a positive number counts as none.
+fn threads_from_environment() -> Option<usize> {
+    std::env::var("RAYON_NUM_THREADS").ok()?.parse().ok().filter(|&threads| threads > 0)
+}
+
 #[derive(Args)]
 pub struct Input {
-    /// The encoding of texts and word vectors that are not UTF-8 or UTF-16, such as latin1
+    /// The encoding of texts and word vectors that are not UTF-8 or UTF-16, such as latin1 [default: utf-8]
     #[arg(long, value_name = "LABEL")]
     pub encoding: Option<String>,
     /// Read a text's zero bytes and bytes that are not in its encoding as U+FFFD, and count them
@@ -125,7 +131,7 @@ impl Input {
 
 #[derive(Args)]
 pub struct Columns {
-    /// The tab-separated fields that are the source and the target, from 1. Others are ignored
+    /// The tab-separated fields that are the source and the target, from 1. Others are ignored [default: the only two]
     #[arg(long, value_name = "SOURCE,TARGET", value_parser = two_numbers)]
     columns: Option<(usize, usize)>,
 }
@@ -163,13 +169,26 @@ pub struct Tokens {
 
 impl Tokens {
     /// A builder for the training text, with the vocabulary of an earlier model if there is one.
-    pub fn builder(&self, earlier: Option<&Vocabulary>, min_count: usize) -> Result<CorpusBuilder> {
-        let given = self.tokenizer.as_ref().map(Vocabulary::from_tokenizer).transpose()?;
-        let mut config = VocabularyConfig::default();
-        (config.unit, config.max_size) = (self.unit.unwrap_or_default(), self.vocabulary_size);
-        config.min_count = self.min_count.unwrap_or(min_count);
-        Ok(earlier
-            .or(given.as_ref())
-            .map_or_else(|| CorpusBuilder::learning(config), CorpusBuilder::new))
+    /// `config` has the command's own defaults.
+    pub fn builder(
+        &self,
+        earlier: Option<&Vocabulary>,
+        mut config: VocabularyConfig,
+    ) -> Result<CorpusBuilder> {
+        if let Some(earlier) = earlier {
+            return Ok(CorpusBuilder::new(earlier));
+        }
+        if let Some(path) = &self.tokenizer {
+            let given = Vocabulary::from_tokenizer(path)?;
+            let given = if config.keep_whitespace { given.keeping_whitespace()? } else { given };
+            return Ok(CorpusBuilder::new(&given));
+        }
+        override_fields!(config, self, unit, min_count);
+        config.max_size = self.vocabulary_size;
+        ensure!(
+            !config.keep_whitespace || config.unit != Unit::Words,
+            "--keep-whitespace needs --unit characters, --unit subwords or --tokenizer"
+        );
+        Ok(CorpusBuilder::learning(config))
     }
 }

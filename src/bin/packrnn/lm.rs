@@ -5,12 +5,13 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use packrnn::models::{LanguageModel, Sampling, ScoredToken};
+use packrnn::models::{Context, LanguageModel, Sampling, ScoredToken};
 use packrnn::text::Vocabulary;
 use packrnn::{Device, Rng};
+use serde::Serialize;
 use serde_json::json;
 
-use super::flags::Input;
+use super::flags::{Input, named};
 
 #[derive(Args)]
 pub struct Eval {
@@ -25,6 +26,9 @@ pub struct Eval {
     /// Print a JSON object for each token, likewise
     #[arg(long)]
     per_token: bool,
+    /// stream (each line follows the one before) or sentences (each line is scored alone) [default: as the model was trained]
+    #[arg(long, value_parser = named::<Context>)]
+    context: Option<Context>,
     /// Print the summary as JSON
     #[arg(long)]
     json: bool,
@@ -32,9 +36,20 @@ pub struct Eval {
     input: Input,
 }
 
+/// What `--per-token` prints.
+#[derive(Serialize)]
+struct TokenRow<'a> {
+    line: u64,
+    log_probability: f32,
+    token: Option<&'a str>,
+}
+
 impl Eval {
     pub fn run(&self, device: &Device) -> Result<()> {
-        let model = LanguageModel::load_for_inference(&self.model, device)?;
+        let mut model = LanguageModel::load_for_inference(&self.model, device)?;
+        if let Some(context) = self.context {
+            model.set_context(context);
+        }
         let mut out = BufWriter::new(stdout().lock());
         let mut line = 1u64;
         let mut in_line = 0u64;
@@ -46,16 +61,16 @@ impl Eval {
             sum += f64::from(log_probability);
             unknown += u64::from(id == Vocabulary::UNKNOWN);
             if self.per_token {
-                let token = model.vocabulary().token(id);
-                let row =
-                    json!({ "line": line, "token": token, "log_probability": log_probability });
-                writeln!(out, "{row}")?;
+                let row = TokenRow { line, log_probability, token: model.vocabulary().token(id) };
+                writeln!(out, "{}", serde_json::to_string(&row)?)?;
             }
             if id == Vocabulary::END {
                 if self.per_line {
                     let row = json!({ "line": line, "tokens": in_line, "log_probability": sum });
                     writeln!(out, "{row}")?;
                 }
+                // The other end of a pipe may be waiting for this line before it sends the next.
+                out.flush()?;
                 (line, in_line, sum) = (line + 1, 0, 0.0);
             }
             anyhow::Ok(())
@@ -93,9 +108,12 @@ pub struct Generate {
     /// Below 1 is safer and above 1 is wilder; 0 takes the likeliest token [default: 1]
     #[arg(long)]
     temperature: Option<f32>,
-    /// Draw among only this many of the likeliest tokens
+    /// Draw among only this many of the likeliest tokens [default: all]
     #[arg(long, value_name = "K")]
     top_k: Option<usize>,
+    /// Draw among the fewest likeliest tokens that together have this probability [default: 1]
+    #[arg(long, value_name = "P")]
+    top_p: Option<f32>,
     /// The seed of the draws
     #[arg(long, value_name = "N", default_value_t = 1)]
     seed: u64,
@@ -105,8 +123,18 @@ impl Generate {
     pub fn run(&self, device: &Device) -> Result<()> {
         let model = LanguageModel::load_for_inference(&self.model, device)?;
         let mut sampling = Sampling::default();
-        override_fields!(sampling, self, temperature, top_k);
-        let text = model.generate(&self.prompt, self.tokens, sampling, &mut Rng::new(self.seed))?;
-        Ok(writeln!(stdout(), "{text}")?)
+        override_fields!(sampling, self, temperature, top_k, top_p);
+        let mut out = stdout().lock();
+        model.generate_with(
+            &self.prompt,
+            self.tokens,
+            sampling,
+            &mut Rng::new(self.seed),
+            |part| {
+                out.write_all(part.as_bytes())?;
+                anyhow::Ok(out.flush()?)
+            },
+        )?;
+        Ok(writeln!(out)?)
     }
 }

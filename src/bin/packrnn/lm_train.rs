@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 use packrnn::models::{Context, LanguageModel, LmConfig, LmPreset, LmRecipe, Sampling};
-use packrnn::text::{Corpus, TextReader, WordVectors};
+use packrnn::text::{Corpus, TextReader, VocabularyConfig, WordVectors};
 use packrnn::train::Cluster;
 use packrnn::{Cell, Device, Module, Rng};
 
@@ -19,7 +19,7 @@ pub struct Flags {
     /// The text to learn, or - for standard input
     #[arg(long, value_name = "FILE")]
     train: Option<PathBuf>,
-    /// A text to validate on after each epoch
+    /// A text to validate on
     #[arg(long, value_name = "FILE", requires = "train")]
     valid: Option<PathBuf>,
     /// A text to evaluate the result on
@@ -37,6 +37,9 @@ pub struct Flags {
     settings: Settings,
     #[command(flatten)]
     tokens: Tokens,
+    /// Keep indentation, tabs and runs of spaces. It is for characters, or subwords, which are then learnt from bytes
+    #[arg(long, conflicts_with = "init_from", help_heading = "Vocabulary")]
+    keep_whitespace: bool,
     #[command(flatten)]
     training: Training,
 }
@@ -169,14 +172,16 @@ impl Flags {
         ))
     }
 
-    pub fn run(&self, cluster: &Cluster, device: &Device) -> Result<u8> {
+    pub fn run(&self, cluster: &Cluster, device: &Device, to_store: String) -> Result<u8> {
         // Whatever can be refused quickly comes before the folder is made and the text is read.
         let earlier = self.training.init_from.as_ref().map(LanguageModel::load).transpose()?;
         let (train, valid) = self.texts()?;
         let test = self.test.as_ref().map(|test| self.input.open(test)).transpose()?;
+        let mut tokens = VocabularyConfig::default();
+        (tokens.min_count, tokens.keep_whitespace) = (1, self.keep_whitespace);
         let mut builder =
-            self.tokens.builder(earlier.as_ref().map(LanguageModel::vocabulary), 1)?;
-        let mut job = self.training.open(cluster, "lm-model")?;
+            self.tokens.builder(earlier.as_ref().map(LanguageModel::vocabulary), tokens)?;
+        let mut job = self.training.open(cluster, "lm-model", to_store)?;
         if self.train.is_none() {
             job.warn_of_built_in_text("--train");
         }

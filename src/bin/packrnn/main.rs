@@ -5,13 +5,18 @@
 #[macro_use]
 mod flags;
 
+mod average;
+mod defaults;
 mod demo;
 mod lm;
 mod lm_train;
 mod nmt;
+mod nmt_eval;
 mod nmt_train;
+mod pairs;
 mod plots;
 mod progress;
+mod settings;
 mod signals;
 mod training;
 
@@ -20,7 +25,7 @@ use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use packrnn::train::Cluster;
 use packrnn::{Device, Precision};
 
@@ -56,20 +61,32 @@ enum Lm {
     Eval(lm::Eval),
     /// Write text
     Generate(lm::Generate),
+    /// Average a run's checkpoints, or several models, into a new model
+    Average(average::Flags),
 }
 
 #[derive(Subcommand)]
 enum Nmt {
-    /// Train on parallel text, or with no files on spelled-out numbers
+    /// Train on parallel text, or with no files a smaller model on spelled-out numbers
     Train(Box<nmt_train::Flags>),
-    /// Translate standard input, line by line
+    /// Give a test set's BLEU and chrF, as sacreBLEU does, and its perplexity
+    Eval(nmt_eval::Flags),
+    /// Translate a file or standard input, line by line
     Translate(nmt::Translate),
-    /// Give the log-probability of each tab-separated pair on standard input, as JSON
+    /// Give the log-probability of each pair of sentences, as JSON
     Score(nmt::Score),
+    /// Average a run's checkpoints, or several models, into a new model
+    Average(average::Flags),
 }
 
 /// Returns the exit code.
-fn run(Program { command, machine }: Program) -> Result<u8> {
+fn run(arguments: Vec<OsString>) -> Result<u8> {
+    let mut program = defaults::show(Program::command())?;
+    // This gives each command the global flags.
+    program.build();
+    let matches = program.clone().get_matches_from(settings::complete(&program, arguments)?);
+    let Program { command, machine } = Program::from_arg_matches(&matches)?;
+    let to_store = settings::to_store(&program, &matches)?;
     packrnn::instruction_set()?;
     let trains = matches!(command, Command::Lm(Lm::Train(_)) | Command::Nmt(Nmt::Train(_)));
     if trains && machine.precision == Precision::Int8 {
@@ -81,12 +98,15 @@ fn run(Program { command, machine }: Program) -> Result<u8> {
     let device = || machine.start(&cluster);
     let done = |()| 0;
     let outcome = match command {
-        Command::Lm(Lm::Train(flags)) => flags.run(&cluster, &device()?),
+        Command::Lm(Lm::Train(flags)) => flags.run(&cluster, &device()?, to_store),
         Command::Lm(Lm::Eval(flags)) => flags.run(&device()?).map(done),
         Command::Lm(Lm::Generate(flags)) => flags.run(&device()?).map(done),
-        Command::Nmt(Nmt::Train(flags)) => flags.run(&cluster, &device()?),
+        Command::Lm(Lm::Average(flags)) => flags.run_lm().map(done),
+        Command::Nmt(Nmt::Train(flags)) => flags.run(&cluster, &device()?, to_store),
+        Command::Nmt(Nmt::Eval(flags)) => flags.run(&device()?).map(done),
         Command::Nmt(Nmt::Translate(flags)) => flags.run(&device()?).map(done),
         Command::Nmt(Nmt::Score(flags)) => flags.run(&device()?).map(done),
+        Command::Nmt(Nmt::Average(flags)) => flags.run_nmt().map(done),
         Command::Devices => {
             writeln!(std::io::stdout(), "{}", Device::survey()).map(done).map_err(Into::into)
         }
@@ -115,7 +135,7 @@ fn is_out_of_memory(error: &anyhow::Error) -> bool {
 
 /// The whole program. The first argument is its name, and the result is its exit code.
 pub fn run_with(arguments: Vec<OsString>) -> u8 {
-    run(Program::parse_from(arguments)).unwrap_or_else(|error| {
+    run(arguments).unwrap_or_else(|error| {
         progress::say(format_args!("error: {}", flags::in_terms_of_flags(format!("{error:#}"))));
         1
     })

@@ -67,13 +67,18 @@ impl<'a> Progress<'a> {
                 }
                 bar.set_message(status);
             }
-            Event::Validation { step, epoch, loss, bleu, .. } => {
+            Event::Validation { step, epoch, loss, bleu, chrf, ref samples, .. } => {
                 let bleu = bleu.map_or(String::new(), |bleu| format!(", BLEU {bleu:.1}"));
+                let chrf = chrf.map_or(String::new(), |chrf| format!(", chrF {chrf:.1}"));
                 self.line(format!(
-                    "Epoch {epoch}, step {step}: validation perplexity {:.2}{bleu}",
+                    "Epoch {epoch}, step {step}: validation perplexity {:.2}{bleu}{chrf}",
                     loss.exp()
                 ));
-                self.is_curve_due = true;
+                for sample in samples {
+                    self.line(format!("  {} -> {}", sample.source, sample.translation));
+                }
+                // No save follows a validation before the first step.
+                self.is_curve_due = step > 0;
             }
             Event::Note { ref text, .. } => self.line(text),
             _ => {}

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use packrnn::models::{Decay, Recipe, Run, Start, Summary};
+use packrnn::models::{Decay, Metric, Recipe, Run, Start, Summary};
 use packrnn::text::{Vocabulary, WordVectors};
 use packrnn::train::{Algorithm, Cluster};
 use packrnn::{Embedding, Module};
@@ -30,7 +30,10 @@ pub struct Training {
     /// The folder for the model, its checkpoint, its log and its loss curve [default: a new one]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Go on from the folder's checkpoint. Give the same data and settings
+    /// Read flags from a TOML file, with lines such as `rate = 0.001`. Typed flags override them
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Go on from the folder's checkpoint. Where no data is named, the run's own paths and flags are used
     #[arg(long, requires = "out", conflicts_with = "overwrite")]
     resume: bool,
     /// Replace a model that is in the folder
@@ -42,10 +45,19 @@ pub struct Training {
     /// Seconds between saves within an epoch
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
     save_every: u64,
+    /// Keep the models of this many of the latest validations, for `average`
+    #[arg(long, value_name = "N")]
+    keep: Option<usize>,
+    /// Validate after every this many updates [default: after each epoch]
+    #[arg(long, value_name = "N")]
+    valid_every: Option<usize>,
+    /// What makes a validation better: perplexity, or for a translator bleu or chrf
+    #[arg(long, value_name = "SCORE", value_parser = named::<Metric>)]
+    best_by: Option<Metric>,
     /// Keep the embeddings that word vectors were given for as they are
     #[arg(long, requires = "any_vectors")]
     freeze_vectors: bool,
-    /// The encoding of the word vectors, if it is not that of the texts
+    /// The encoding of the word vectors [default: that of the texts]
     #[arg(long, value_name = "LABEL", requires = "any_vectors")]
     vectors_encoding: Option<String>,
     /// Print a summary as JSON, on the last line of standard output
@@ -58,17 +70,20 @@ pub struct Training {
     /// Stop after this many updates in all
     #[arg(long, value_name = "N", help_heading = "Optimisation")]
     steps: Option<usize>,
-    /// Stop after this many epochs without a better validation
+    /// Stop after this many validations in a row without a better result
     #[arg(long, value_name = "N", help_heading = "Optimisation")]
     patience: Option<usize>,
-    /// The seed of the weights, the batches and the dropout [default: 1]
+    /// The seed of the weights, the batches and the dropout
     #[arg(long, value_name = "N", help_heading = "Optimisation")]
     seed: Option<u64>,
+    /// Batches whose gradients are summed for one update
+    #[arg(long, value_name = "N", help_heading = "Optimisation")]
+    accumulate: Option<usize>,
     /// sgd, adam, adamw, lazy-adam, rmsprop or centered-rmsprop
     #[arg(long, value_parser = named::<Algorithm>, help_heading = "Optimisation")]
     optimizer: Option<Algorithm>,
-    /// The learning rate [default: the preset's, or 0.001 after a change from sgd and 1 after one to sgd; a resumed run keeps its own]
-    #[arg(long, help_heading = "Optimisation")]
+    /// The learning rate. A change of --optimizer to sgd makes it 1, and one from sgd 0.001. A resumed run keeps its own, or takes a lower one
+    #[arg(long, visible_alias = "lr", help_heading = "Optimisation")]
     rate: Option<f32>,
     /// The momentum of SGD or RMSprop
     #[arg(long, help_heading = "Optimisation")]
@@ -91,7 +106,7 @@ pub struct Training {
     /// Epochs before the rate first falls
     #[arg(long, value_name = "N", help_heading = "Optimisation")]
     decay_after: Option<usize>,
-    /// Average the weights once validation is worse than it was more than this many epochs before
+    /// Average the weights once validation is worse than it was more than this many validations before
     #[arg(long, value_name = "N", help_heading = "Optimisation")]
     average_after: Option<usize>,
     /// Whether the result is the model that validated best, and not the last
@@ -132,6 +147,8 @@ impl Training {
             average_after,
             keep_best
         );
+        override_fields!(recipe, self, accumulate, valid_every, best_by, keep);
+        recipe.fine_tune = self.init_from.is_some();
         if let Some(norm) = self.clip_norm {
             recipe.clip_norm = (norm != 0.0).then_some(norm);
         }
@@ -141,8 +158,14 @@ impl Training {
         }
     }
 
-    /// Takes the folder, or a new one called `name` and perhaps a number.
-    pub fn open<'a>(&'a self, cluster: &'a Cluster, name: &str) -> Result<Job<'a>> {
+    /// Takes the folder, or a new one called `name` and perhaps a number. `to_store` is the TOML
+    /// from which the run can resume.
+    pub fn open<'a>(
+        &'a self,
+        cluster: &'a Cluster,
+        name: &str,
+        to_store: String,
+    ) -> Result<Job<'a>> {
         let mut names = (1..).map(|number| {
             PathBuf::from(if number == 1 { name.into() } else { format!("{name}-{number}") })
         });
@@ -156,8 +179,9 @@ impl Training {
             (_, true) => Start::Overwrite,
             _ => Start::New,
         };
-        let run =
-            Run::open_in(cluster, &folder, start)?.save_every(Duration::from_secs(self.save_every));
+        let run = Run::open_in(cluster, &folder, start)?
+            .save_every(Duration::from_secs(self.save_every))
+            .store_flags(to_store)?;
         let saved_rate = (self.resume && cluster.rank() == 0).then(|| saved_rate(&folder));
         let saved_rate = cluster.gather(&saved_rate.flatten())?[0];
         Ok(Job { flags: self, cluster, folder, run: Some(run), saved_rate })
