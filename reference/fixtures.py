@@ -1,14 +1,11 @@
 """Writes the tests' fixtures, computed in f64: `python -m reference.fixtures` in the project's root."""
 
-import json
-import random
 from pathlib import Path
 
 import torch
-from sacrebleu.metrics.bleu import BLEU
 from safetensors.torch import save_file
 
-from . import checkpoints, operations, recurrence, toolbox, training
+from . import checkpoints, operations, recurrence, scores, toolbox, training
 
 FOLDER = Path("tests/fixtures")
 
@@ -37,30 +34,6 @@ def write_state_dicts() -> None:
     torch.save(nested, FOLDER / "lstm-legacy.pt", _use_new_zipfile_serialization=False)
 
 
-def write_bleu() -> None:
-    rng, cases = random.Random(1), []
-    for lines, words in (
-        (1, "abcdefgh"),
-        (2, "abcd"),
-        (3, "abc"),
-        (8, "ab"),
-        (8, "abcde"),
-        (1, "ab"),
-    ):
-        hypotheses, references = (
-            [" ".join(rng.choices(words, k=rng.randrange(12))) for _ in range(lines)]
-            for _ in range(2)
-        )
-        cases.append(
-            [
-                hypotheses,
-                references,
-                BLEU(tokenize="none").corpus_score(hypotheses, [references]).score,
-            ]
-        )
-    (FOLDER / "bleu.json").write_text(json.dumps(cases) + "\n")
-
-
 def main() -> None:
     checkpoints.write(FOLDER / "pytorch")
     torch.set_default_dtype(torch.float64)
@@ -87,7 +60,7 @@ def main() -> None:
         }
         save_file(tensors, FOLDER / f"{cases.__name__}.safetensors")
     write_state_dicts()
-    write_bleu()
+    scores.write(FOLDER / "scores.json")
 
 
 if __name__ == "__main__":

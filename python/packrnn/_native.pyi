@@ -103,6 +103,7 @@ class LanguageModel:
         tokens: int = 200,
         temperature: float = 1.0,
         top_k: int | None = None,
+        top_p: float | None = None,
         seed: int = 1,
     ) -> str: ...
     def evaluate(self, text: str) -> Likelihood: ...
@@ -126,6 +127,7 @@ class Translator:
         *,
         beam: int = 5,
         length_penalty: float = 1.0,
+        min_length: int = 0,
         max_length: int | None = None,
         replace_unknown: bool = False,
     ) -> list[str]: ...
@@ -136,6 +138,7 @@ class Translator:
         *,
         beam: int = 5,
         length_penalty: float = 1.0,
+        min_length: int = 0,
         max_length: int | None = None,
         replace_unknown: bool = False,
     ) -> list[list[Translation]]: ...

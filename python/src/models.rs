@@ -52,7 +52,10 @@ impl LanguageModel {
 
     /// Returns the prompt as the model reads it, and `tokens` more. One `seed` gives one sample, and a
     /// temperature of 0 takes the likeliest token each time.
-    #[pyo3(signature = (prompt = "", *, tokens = 200, temperature = 1.0, top_k = None, seed = 1))]
+    #[pyo3(signature = (
+        prompt = "", *, tokens = 200, temperature = 1.0, top_k = None, top_p = None, seed = 1
+    ))]
+    #[expect(clippy::too_many_arguments, reason = "Python passes them by name")]
     fn generate(
         &self,
         py: Python,
@@ -60,10 +63,11 @@ impl LanguageModel {
         tokens: usize,
         temperature: f32,
         top_k: Option<usize>,
+        top_p: Option<f32>,
         seed: u64,
     ) -> PyResult<String> {
         let mut sampling = Sampling::default();
-        (sampling.temperature, sampling.top_k) = (temperature, top_k);
+        (sampling.temperature, sampling.top_k, sampling.top_p) = (temperature, top_k, top_p);
         without_gil(py, || self.0.generate(prompt, tokens, sampling, &mut Rng::new(seed)))
     }
 
@@ -105,24 +109,37 @@ impl Translator {
 
     /// Returns the best translation of each line. A beam of 1 is greedy.
     #[pyo3(signature = (
-        lines, *, beam = 5, length_penalty = 1.0, max_length = None, replace_unknown = false
+        lines, *, beam = 5, length_penalty = 1.0, min_length = 0, max_length = None,
+        replace_unknown = false
     ))]
+    #[expect(clippy::too_many_arguments, reason = "Python passes them by name")]
     fn translate(
         &self,
         py: Python,
         lines: Strings,
         beam: usize,
         length_penalty: f32,
+        min_length: usize,
         max_length: Option<usize>,
         replace_unknown: bool,
     ) -> PyResult<Vec<String>> {
-        let all = self.n_best(py, lines, 1, beam, length_penalty, max_length, replace_unknown)?;
+        let all = self.n_best(
+            py,
+            lines,
+            1,
+            beam,
+            length_penalty,
+            min_length,
+            max_length,
+            replace_unknown,
+        )?;
         Ok(all.into_iter().map(|mut best| best.swap_remove(0).text).collect())
     }
 
-    /// Returns up to `count` translations of each line, best first.
+    /// Returns up to `count` translations of each line, best first. A narrower beam is widened to that.
     #[pyo3(signature = (
-        lines, count, *, beam = 5, length_penalty = 1.0, max_length = None, replace_unknown = false
+        lines, count, *, beam = 5, length_penalty = 1.0, min_length = 0, max_length = None,
+        replace_unknown = false
     ))]
     #[expect(clippy::too_many_arguments, reason = "Python passes them by name")]
     fn n_best(
@@ -132,11 +149,13 @@ impl Translator {
         count: usize,
         beam: usize,
         length_penalty: f32,
+        min_length: usize,
         max_length: Option<usize>,
         replace_unknown: bool,
     ) -> PyResult<Vec<Vec<Translation>>> {
         let mut options = TranslateOptions::default();
-        options.search = Search::beam(beam).n_best(count).length_penalty(length_penalty);
+        options.search =
+            Search::beam(beam).n_best(count).length_penalty(length_penalty).min_length(min_length);
         (options.max_length, options.replace_unknown) = (max_length, replace_unknown);
         let all = without_gil(py, || self.0.translate(&lines.0, &options))?;
         for (index, found) in all.iter().enumerate().filter(|(_, found)| found[0].truncated) {

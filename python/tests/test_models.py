@@ -9,6 +9,7 @@ from pathlib import Path
 
 import packrnn
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 FIXTURES = Path(__file__).parents[2] / "tests/fixtures/version-1"
 PROGRAM = Path(sysconfig.get_path("scripts"), "packrnn")
@@ -21,8 +22,8 @@ def program(*arguments: str | Path, input: str = "") -> str:
 def test_the_language_model_gives_what_the_program_does() -> None:
     folder, text = FIXTURES / "lm", "the cat sat\non the mat\n"
     model = packrnn.LanguageModel.load(folder)
-    flags = "--prompt", "the", "--tokens", "30", "--top-k", "4", "--seed", "7"
-    sample = model.generate("the", tokens=30, top_k=4, seed=7)
+    flags = "--prompt", "the", "--tokens", "30", "--top-k", "4", "--top-p", "0.8", "--seed", "7"
+    sample = model.generate("the", tokens=30, top_k=4, top_p=0.8, seed=7)
     assert sample + "\n" == program("lm", "generate", "--model", folder, *flags)
     expected = json.loads(program("lm", "eval", "--model", folder, "--json", "-", input=text))
     found = model.evaluate(text)
@@ -36,6 +37,7 @@ def test_the_translator_gives_what_the_program_does() -> None:
     expected = [[own["text"] for own in json.loads(line)] for line in printed.splitlines()]
     assert [[own.text for own in found] for found in model.n_best(lines, 2)] == expected
     assert model.translate(lines) == [found[0] for found in expected]
+    assert len(model.translate(["one"], min_length=9)[0].split()) >= 9
     scored = json.loads(program("nmt", "score", *flags, input="one\ttwo\n"))
     assert model.score([("one", "two")])[0].log_probability == scored["log_probability"]
     with pytest.raises(TypeError, match="found one string"):
@@ -44,6 +46,22 @@ def test_the_translator_gives_what_the_program_does() -> None:
         model.score([["one"]])
     with pytest.warns(UserWarning, match=r"lines\[1\] is too long"):
         model.translate(["one", "one " * 1100], beam=1, max_length=1)
+
+
+def test_tensorboard_reads_the_log_of_a_resumed_run(tmp_path: Path) -> None:
+    program("nmt", "train", "--steps", "15", "--valid-every", "10", "--out", tmp_path)
+    program("nmt", "train", "--steps", "30", "--resume", "--out", tmp_path)
+    log = [json.loads(line) for line in (tmp_path / "log.jsonl").read_text().splitlines()]
+    events = EventAccumulator(str(tmp_path)).Reload()
+    for prefix, kind, keys in (
+        ("train", "step", ["loss", "rate", "gradient_norm", "tokens_per_second"]),
+        ("valid", "validation", ["loss", "bleu", "chrf"]),
+    ):
+        lines = [line for line in log if line["event"] == kind]
+        assert len(lines) >= 3
+        for key in keys:
+            found = [(scalar.step, scalar.value) for scalar in events.Scalars(f"{prefix}/{key}")]
+            assert found == [(line["step"], pytest.approx(line[key])) for line in lines]
 
 
 def test_errors_have_the_programs_words(tmp_path: Path) -> None:

@@ -15,7 +15,7 @@ pub(super) trait Stored: Module + Sized {
     const KIND: &str;
     /// The files of its vocabularies.
     const VOCABULARIES: &[&str];
-    type Config: Serialize + DeserializeOwned + PartialEq;
+    type Config: Serialize + DeserializeOwned;
 
     fn parts(&self) -> (&Self::Config, Vec<&Vocabulary>);
 

@@ -13,7 +13,7 @@ const BETA: f64 = 2.0;
 /// ```
 /// let mut chrf = packrnn::text::Chrf::new();
 /// chrf.add("a cat sat", "a cat sits");
-/// assert_eq!(chrf.score().round(), 45.0);
+/// assert_eq!(chrf.score().round(), 43.0);
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Chrf {

@@ -23,6 +23,8 @@ pub const CONFIG: &str = "config.json";
 /// The two files of a checkpoint: its [`TrainingTensors`], and its [`TrainingState`].
 pub const TRAINING_TENSORS: &str = "training.safetensors";
 pub const TRAINING_STATE: &str = "training.json";
+/// The weights that were a run's result before it was extended, if it could not keep them as its best.
+pub const EARLIER_RESULT: &str = "earlier-result.safetensors";
 /// The paths and flags that a program started a run with.
 pub const FLAGS: &str = "flags.toml";
 

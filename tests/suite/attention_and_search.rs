@@ -136,7 +136,7 @@ fn bad_searches_and_queries_are_refused() -> Outcome {
         move |_: &[usize], _: &[u32]| Ok(Array2::from_elem((rows, 3), value).into())
     };
     assert_refused(Search::beam(usize::MAX).run(&[3], 0, 0, step(0.0, 1)), &["beam", "4096"]);
-    assert_refused(Search::beam(2).n_best(3).run(&[3], 0, 0, step(0.0, 1)), &["n_best", "3"]);
+    assert_refused(Search::beam(2).n_best(0).run(&[3], 0, 0, step(0.0, 1)), &["n_best", "0"]);
     assert_refused(Search::beam(2).run(&[3], 0, 0, step(0.0, 2)), &["[1, ", "[2, 3]"]);
     assert_refused(Search::beam(2).run(&[3], 0, 0, step(f32::NAN, 1)), &["NaN"]);
     assert_refused(Attention::new(Score::Dot, 2, 3, &mut Rng::new(1)), &["2", "3"]);

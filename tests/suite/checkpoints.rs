@@ -200,10 +200,11 @@ fn overwriting_changes_nothing_before_its_first_save() -> Outcome {
 fn resuming_cuts_the_log_back_to_whole_lines() -> Outcome {
     let folder = tempdir()?;
     train_translator(4, Run::open(&folder, Start::New)?)?;
-    fs::write(folder.path().join(Run::LOG), "{\"step\": 77777}\n".repeat(100))?;
+    let (log, line) = (folder.path().join(Run::LOG), "{\"step\": 77777}\n");
+    let whole_lines = fs::read(&log)?.len() / line.len();
+    fs::write(log, line.repeat(100))?;
     train_translator(8, Run::open(&folder, Start::Resume)?)?;
-    let steps = logged_steps(folder.path())?;
-    assert!(steps.len() < 10 && steps.ends_with(&[77777, 8]), "{steps:?}");
+    assert_eq!(logged_steps(folder.path())?, [vec![77777; whole_lines], vec![8]].concat());
     Ok(())
 }
 

@@ -5,18 +5,24 @@ mod support;
 mod attention_and_search;
 mod bf16;
 mod checkpoints;
+#[cfg(feature = "cli")]
+mod config;
 mod crf;
 mod ctc;
 mod damage;
 mod devices;
 mod embeddings;
+#[cfg(feature = "cli")]
+mod evaluating;
 mod examples;
+mod generation;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod graphs;
 mod instruction_sets;
 mod int8;
 mod layer_norm_cells;
+mod long_runs;
 mod long_sequences;
 mod loops;
 #[cfg(feature = "cli")]
@@ -43,6 +49,7 @@ mod resets;
 #[cfg(all(feature = "cli", unix))]
 mod resuming;
 mod scans;
+mod scores;
 mod serving;
 #[cfg(all(feature = "cuda", unix))]
 mod stand_in;
@@ -51,6 +58,7 @@ mod systems;
 mod tape;
 mod text;
 mod threads;
+mod translation;
 #[cfg(feature = "cli")]
 mod version_1;
 mod warnings;

@@ -56,6 +56,8 @@ fn a_model_without_its_data_is_warned_of_or_refused_in_a_line() {
     for (train, command) in [(SMALL_LM, "lm train"), (SMALL_NMT, "nmt train")] {
         run(&folder, &format!("{train} --steps 1 --out m --overwrite"), "");
         assert_says(&folder, &format!("{command} --init-from m --steps 1"), 0, "built-in demo");
+        // As in the folders of release 0.1.
+        fs::remove_file(folder.path().join("m/flags.toml")).unwrap();
         let (status, text) = said(&folder, &format!("{command} --out m --resume"));
         assert!(status == 1 && text.contains("give the same data") && text.len() < 400, "{text}");
     }

@@ -20,7 +20,7 @@ fn words(count: usize, rng: &mut Rng) -> String {
     (0..count).map(|_| format!("w{} ", 2 + rng.below(10))).collect()
 }
 
-fn corpus(lines: impl IntoIterator<Item = String>) -> Corpus {
+pub fn corpus(lines: impl IntoIterator<Item = String>) -> Corpus {
     let mut builder = CorpusBuilder::new(&vocabulary());
     lines.into_iter().for_each(|line| builder.push_line(&line).unwrap());
     builder.finish().unwrap()
@@ -168,7 +168,7 @@ fn a_plateau_cuts_the_rate_then_stops_the_run_and_the_best_model_stays() -> Outc
     Ok(())
 }
 
-fn token_scores(model: &LanguageModel, text: &str) -> Outcome<Vec<f32>> {
+pub fn token_scores(model: &LanguageModel, text: &str) -> Outcome<Vec<f32>> {
     let mut scores = Vec::new();
     let total = model.evaluate_with(TextReader::new(text.as_bytes(), "text")?, |token| {
         scores.push(token.log_probability);

@@ -59,7 +59,15 @@ pub fn saved_step(folder: &Path) -> u64 {
         .map_or(0, |state| state["position"]["step"].as_u64().unwrap())
 }
 
-fn json(output: &str) -> Vec<Value> {
+/// The standard error of a command that ends with the status 1.
+#[track_caller]
+pub fn complaint(folder: impl AsRef<Path>, arguments: &str) -> String {
+    let output = feed(folder, arguments, b"");
+    assert_eq!(output.status.code(), Some(1), "{arguments}: {output:?}");
+    String::from_utf8(output.stderr).unwrap()
+}
+
+pub fn json(output: &str) -> Vec<Value> {
     output.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
 }
 

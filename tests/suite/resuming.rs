@@ -4,11 +4,11 @@ use std::path::Path;
 use std::process::{Child, Command};
 use std::time::Duration;
 
-use packrnn::Rng;
-use packrnn::models::{LanguageModel, Translator};
+use packrnn::models::{LanguageModel, Run, Translator};
+use packrnn::{Module, Rng};
 
 use crate::checkpoints::assert_same_run;
-use crate::program::{PROGRAM, SMALL_LM, SMALL_NMT, command, run, saved_step, texts};
+use crate::program::{PROGRAM, SMALL_LM, SMALL_NMT, command, json, run, saved_step, texts};
 use crate::support::*;
 
 /// Waits until a run has saved a later step than `after`, or has ended.
@@ -32,35 +32,68 @@ fn opens(folder: &Path) -> bool {
     LanguageModel::load(folder).is_ok() || Translator::load(folder).is_ok()
 }
 
+/// Starts `first`, and after each kill `again`, until a run into the folder `broken` ends by itself.
+fn kill_until_done(folder: &Path, first: &str, again: &str) -> Outcome {
+    let (broken, rng) = (folder.join("broken"), &mut Rng::new(1));
+    for kills in 0.. {
+        let step = saved_step(&broken);
+        let train = if kills == 0 { first } else { again };
+        let resume =
+            format!("{train} --out broken --resume --save-every 0 --threads {}", 1 + kills % 2);
+        let mut child = command(folder, &resume).spawn()?;
+        await_progress(&mut child, &broken, step);
+        std::thread::sleep(Duration::from_micros(rng.below(6000) as u64));
+        child.kill()?;
+        let output = child.wait_with_output()?;
+        assert!(opens(&broken) && output.status.code().is_none_or(|code| code == 0), "{output:?}");
+        if output.status.success() {
+            assert!(kills > 0);
+            break;
+        }
+    }
+    Ok(())
+}
+
 #[test]
 fn both_trainers_survive_kills_at_many_points() -> Outcome {
     for train in [SMALL_LM, SMALL_NMT] {
         let folder = texts();
-        let rng = &mut Rng::new(1);
         let train = format!("{train} --steps 60");
-        let (broken, mut kills) = (folder.path().join("broken"), 0);
         run(&folder, &format!("{train} --out whole"), "");
-        loop {
-            let step = saved_step(&broken);
-            let resume =
-                format!("{train} --out broken --resume --save-every 0 --threads {}", 1 + kills % 2);
-            let mut child = command(&folder, &resume).spawn()?;
-            await_progress(&mut child, &broken, step);
-            std::thread::sleep(Duration::from_micros(rng.below(6000) as u64));
-            child.kill()?;
-            let output = child.wait_with_output()?;
-            assert!(
-                opens(&broken) && output.status.code().is_none_or(|code| code == 0),
-                "{output:?}"
-            );
-            if output.status.success() {
-                break;
-            }
-            kills += 1;
-        }
-        assert!(kills > 0);
-        assert_same_run(&folder.path().join("whole"), &broken);
+        kill_until_done(folder.path(), &train, &train)?;
+        assert_same_run(&folder.path().join("whole"), &folder.path().join("broken"));
     }
+    Ok(())
+}
+
+/// A run's log, without what depends on the clock.
+fn timeless_log(folder: &Path) -> Outcome<Vec<serde_json::Value>> {
+    let mut lines = json(&std::fs::read_to_string(folder.join(Run::LOG))?);
+    for line in &mut lines {
+        let is_timed = |key: &str| ["time", "seconds", "tokens_per_second"].contains(&key);
+        line.as_object_mut().unwrap().retain(|key, _| !is_timed(key));
+    }
+    Ok(lines)
+}
+
+#[test]
+fn a_run_with_every_option_for_long_runs_survives_kills_and_resumes_from_its_folder() -> Outcome {
+    let folder = texts();
+    let train = format!("{SMALL_NMT} --tied --rate 0.05");
+    run(&folder, &format!("{train} --steps 2 --out start"), "");
+    let config = "steps = 40\naccumulate = 2\nvalid-every = 4\nbest-by = 'bleu'\nkeep = 3\n\
+                  patience = 20\ndecay-factor = 0.9\ninit-from = 'start'";
+    std::fs::write(folder.path().join("run.toml"), config)?;
+    let train = format!("{train} --config run.toml");
+    run(&folder, &format!("{train} --out whole"), "");
+    kill_until_done(folder.path(), &train, "nmt train")?;
+    let [whole, broken] = ["whole", "broken"].map(|name| folder.path().join(name));
+    assert_same_run(&whole, &broken);
+    assert_eq!(timeless_log(&whole)?, timeless_log(&broken)?);
+    let kept = |folder| -> Outcome<Vec<_>> {
+        Run::checkpoints(folder)?.iter().map(|kept| Ok(Translator::load(kept)?.weights())).collect()
+    };
+    assert!(kept(&whole)?.len() == 3 && kept(&whole)? == kept(&broken)?);
     Ok(())
 }
 

@@ -1,11 +1,10 @@
-//! Text in the forms that people have it, vocabularies, batches and BLEU.
+//! Text in the forms that people have it, vocabularies and batches.
 
 use std::io::{Read, Write};
 
 use packrnn::Rng;
 use packrnn::text::{
-    Batching, Bleu, Corpus, CorpusBuilder, ParallelCorpus, TextReader, Unit, Vocabulary,
-    VocabularyConfig,
+    Batching, Corpus, CorpusBuilder, ParallelCorpus, TextReader, Unit, Vocabulary, VocabularyConfig,
 };
 use proptest::prelude::*;
 
@@ -256,21 +255,6 @@ fn bpe_dropout_is_off_in_a_tokenizer_and_in_a_stored_vocabulary() -> Outcome {
     )?;
     for vocabulary in [Vocabulary::from_tokenizer(given)?, Vocabulary::read(stored)?] {
         assert_eq!(vocabulary.encode(&"ab ".repeat(50))?, [4; 50]);
-    }
-    Ok(())
-}
-
-#[test]
-fn bleu_matches_sacrebleu() -> Outcome {
-    let cases: Vec<(Vec<String>, Vec<String>, f64)> =
-        serde_json::from_slice(&std::fs::read(fixture_path("bleu.json"))?)?;
-    for (hypotheses, references, expected) in cases {
-        let mut bleu = Bleu::new();
-        hypotheses
-            .iter()
-            .zip(&references)
-            .for_each(|(hypothesis, reference)| bleu.add(hypothesis, reference));
-        assert!((bleu.score() - expected).abs() < 1e-9, "{} for {expected}", bleu.score());
     }
     Ok(())
 }

@@ -6,6 +6,7 @@
 mod flags;
 
 mod average;
+mod config;
 mod defaults;
 mod demo;
 mod lm;
@@ -16,7 +17,6 @@ mod nmt_train;
 mod pairs;
 mod plots;
 mod progress;
-mod settings;
 mod signals;
 mod training;
 
@@ -82,11 +82,10 @@ enum Nmt {
 /// Returns the exit code.
 fn run(arguments: Vec<OsString>) -> Result<u8> {
     let mut program = defaults::show(Program::command())?;
-    // This gives each command the global flags.
-    program.build();
-    let matches = program.clone().get_matches_from(settings::complete(&program, arguments)?);
+    let arguments = config::complete(program.clone(), arguments)?;
+    let matches = program.try_get_matches_from_mut(arguments).unwrap_or_else(|error| error.exit());
     let Program { command, machine } = Program::from_arg_matches(&matches)?;
-    let to_store = settings::to_store(&program, &matches)?;
+    let to_store = config::to_store(&program, &matches)?;
     packrnn::instruction_set()?;
     let trains = matches!(command, Command::Lm(Lm::Train(_)) | Command::Nmt(Nmt::Train(_)));
     if trains && machine.precision == Precision::Int8 {

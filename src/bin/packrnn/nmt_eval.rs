@@ -1,6 +1,7 @@
 //! `packrnn nmt eval`, and the test set of `packrnn nmt train`.
 
 use std::fmt;
+use std::fs::File;
 use std::io::{Write, stdout};
 use std::path::PathBuf;
 
@@ -52,6 +53,11 @@ impl Flags {
         let models = self.models.load(device)?;
         let pairs =
             PairReader::sides(&self.input, &self.source, &self.reference)?.into_test_set()?;
+        if let Some(path) = &self.output {
+            // This finds a bad path before the work is done, and leaves a file's content as it is.
+            let opened = File::options().create(true).append(true).open(path);
+            opened.with_context(|| path.display().to_string())?;
+        }
         let found =
             Ensemble::new(&models)?.evaluate(&pairs, &self.decoding.options(), self.tokenize)?;
         if !found.bleu.is_meaningful() {

@@ -103,7 +103,10 @@ pub struct Training {
     /// What the rate is multiplied by when it falls
     #[arg(long, value_name = "FACTOR", help_heading = "Optimisation")]
     decay_factor: Option<f32>,
-    /// Epochs before the rate first falls
+    /// With --decay plateau, the validations in a row without a better result that pass before the rate falls
+    #[arg(long, value_name = "N", help_heading = "Optimisation")]
+    decay_patience: Option<usize>,
+    /// With --decay epochs, those before the rate first falls
     #[arg(long, value_name = "N", help_heading = "Optimisation")]
     decay_after: Option<usize>,
     /// Average the weights once validation is worse than it was more than this many validations before
@@ -147,7 +150,7 @@ impl Training {
             average_after,
             keep_best
         );
-        override_fields!(recipe, self, accumulate, valid_every, best_by, keep);
+        override_fields!(recipe, self, accumulate, valid_every, best_by, keep, decay_patience);
         recipe.fine_tune = self.init_from.is_some();
         if let Some(norm) = self.clip_norm {
             recipe.clip_norm = (norm != 0.0).then_some(norm);

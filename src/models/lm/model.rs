@@ -143,7 +143,7 @@ impl LanguageModel {
     /// of one run.
     ///
     /// # Errors
-    /// As [`Self::load`], or if there are none, or their settings or vocabularies differ.
+    /// As [`Self::load`], or if there are none, or they differ in more than weights and dropout.
     pub fn average(folders: &[impl AsRef<Path>]) -> Result<Self> {
         average(folders)
     }

@@ -6,7 +6,8 @@ use crate::models::stored::{Stored, read_weights};
 use crate::train::WeightAverage;
 use crate::train::folder::{self, Content};
 use crate::train::schema::{
-    MODEL, RunState, TRAINING_STATE, TRAINING_TENSORS, TrainingState, TrainingTensors,
+    EARLIER_RESULT, MODEL, RunState, TRAINING_STATE, TRAINING_TENSORS, TrainingState,
+    TrainingTensors,
 };
 use crate::{Error, Module, Result, Tape, Weights};
 
@@ -97,6 +98,7 @@ impl<T: Task> Trainer<'_, '_, T> {
     /// again at once, and one that is not this run's gets a warning.
     fn check_model(&mut self) -> Result<()> {
         let Some(folder) = &self.run.folder else { return Ok(()) };
+        let goes_on = self.at.epochs < self.recipe.epochs && self.recipe.has_steps_left(&self.at);
         match read_weights(folder.path()) {
             Err(error @ Error::Format { .. }) => {
                 folder.commit(&[(MODEL, Content::Weights(self.result()?))])?;
@@ -106,6 +108,14 @@ impl<T: Task> Trainer<'_, '_, T> {
                 self.run.note(format!(
                     "Warning: {MODEL} is not this run's, which goes on from {TRAINING_TENSORS} and \
                      replaces it at the next save. To train its weights, start a new run from them."
+                ));
+            }
+            // It won the validation at the run's end, which an unbroken run would not have made.
+            Ok(found) if !self.best.is_empty() && found != self.best && goes_on => {
+                folder.commit(&[(EARLIER_RESULT, Content::Weights(found))])?;
+                self.run.note(format!(
+                    "The result so far is from between two validations, so it cannot count as the best \
+                     from here on. Its weights are kept as {EARLIER_RESULT}."
                 ));
             }
             _ => {}

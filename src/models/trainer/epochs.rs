@@ -63,7 +63,9 @@ pub(in crate::models) fn train<T: Task>(
 impl<T: Task> Trainer<'_, '_, T> {
     fn run_epochs(&mut self) -> Result<End> {
         // A run that was saved just after an epoch's last batch has that epoch's end still to do.
-        while self.at.epochs < self.recipe.epochs && (self.has_steps_left() || self.at.batch > 0) {
+        while self.at.epochs < self.recipe.epochs
+            && (self.recipe.has_steps_left(&self.at) || self.at.batch > 0)
+        {
             match self.run_steps()? {
                 End::OfEpoch => {}
                 end => return Ok(end),
@@ -75,10 +77,6 @@ impl<T: Task> Trainer<'_, '_, T> {
             self.save_unless_hopeless()?;
         }
         Ok(End::OfRun)
-    }
-
-    fn has_steps_left(&self) -> bool {
-        self.recipe.steps.is_none_or(|steps| self.at.step < steps)
     }
 
     /// Goes through what is left of the current epoch.
@@ -97,7 +95,7 @@ impl<T: Task> Trainer<'_, '_, T> {
             if self.at.batch >= batches.len() {
                 return Ok(End::OfEpoch);
             }
-            if !self.has_steps_left() {
+            if !self.recipe.has_steps_left(&self.at) {
                 return Ok(End::OfRun);
             }
             if phase.is_out_of_patience {

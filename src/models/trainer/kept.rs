@@ -16,7 +16,8 @@ pub(super) fn names(folder: &Path) -> Result<Vec<String>> {
 /// to the folder.
 pub(super) fn add(at: &mut Position, model: Content, most: usize) -> Vec<(String, Content)> {
     let before = at.kept.clone();
-    // One from the end of a shorter run is one that an unbroken run would not have.
+    // A run also keeps the model at its end. If it is then extended, that one gives way, so that the
+    // checkpoints are those of an unbroken run.
     let is_scheduled = |step| at.validations.iter().any(|scores| scores.step == step);
     at.kept.retain(|&step| step != at.step && is_scheduled(step));
     at.kept.push(at.step);

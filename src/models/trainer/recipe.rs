@@ -15,7 +15,8 @@ pub enum Decay {
     Constant,
     /// It is multiplied by the decay factor for each epoch after the first [`Recipe::decay_after`].
     Epochs,
-    /// It is multiplied by the decay factor after each validation that is no better than the best.
+    /// It is multiplied by the decay factor after each validation that is no better than the best, or
+    /// only after more than [`Recipe::decay_patience`] of them in a row.
     Plateau,
 }
 
@@ -75,12 +76,16 @@ pub struct Recipe {
     pub steps: Option<usize>,
     /// The validations in a row without a better result after which to stop early.
     pub patience: Option<usize>,
+    /// See [`Decay::Plateau`]. The count starts again after each fall of the rate.
+    #[serde(default)]
+    pub decay_patience: usize,
     /// The updates between validations. Without it, the model is validated after each epoch.
     pub valid_every: Option<usize>,
     /// Keeps the models of this many of the latest validations, as [`Run::checkpoints`](super::Run::checkpoints).
     pub keep: Option<usize>,
     /// Says that the model is trained already. It is validated before the first step, so that a worse
-    /// one cannot count as the best, and the run notes how much of the text is unknown to it.
+    /// one cannot be the result, and the run notes how much of the text is unknown to it. The plateau and
+    /// the patience do not count that validation, since fine-tuning often gets worse before it gets better.
     #[serde(default)]
     pub fine_tune: bool,
 }
@@ -110,6 +115,7 @@ impl Default for Recipe {
             epochs: 10,
             steps: None,
             patience: None,
+            decay_patience: 0,
             valid_every: None,
             keep: None,
             fine_tune: false,

@@ -9,7 +9,7 @@ use super::{Event, kept};
 use crate::error::ensure;
 use crate::train::Cluster;
 use crate::train::folder::{self, Content, Folder};
-use crate::train::schema::{FLAGS, MODEL, TRAINING_STATE};
+use crate::train::schema::{EARLIER_RESULT, FLAGS, MODEL, TRAINING_STATE};
 use crate::{Error, Result};
 
 /// What to do with a folder that holds a model.
@@ -182,6 +182,7 @@ impl<'a> Run<'a> {
         if let Some(lines) = log.held_lines() {
             files.push((LOG.into(), Content::Text(lines.into())));
             files.push((FLAGS.into(), self.flags.take().map_or(Content::Removed, Content::Text)));
+            files.push((EARLIER_RESULT.into(), Content::Removed));
             // A broken run is replaced too, although its checkpoints cannot be found.
             for name in kept::names(folder.path()).unwrap_or_default() {
                 if files.iter().all(|(new, _)| *new != name) {

@@ -4,6 +4,10 @@ use super::{Decay, Metric, Recipe};
 use crate::train::schema::{Position, Scores};
 
 impl Recipe {
+    pub(super) fn has_steps_left(&self, at: &Position) -> bool {
+        self.steps.is_none_or(|steps| at.step < steps)
+    }
+
     pub(super) fn is_validation_due(&self, at: &Position) -> bool {
         let is_due = |every| at.step > 0 && at.step.is_multiple_of(every);
         self.valid_every.is_some_and(is_due) && !at.is_validated()
@@ -34,6 +38,7 @@ impl Recipe {
     }
 
     pub(super) fn is_out_of_patience(&self, validations: &[Scores]) -> bool {
+        let validations = of_training(validations);
         let best = self.improvements(validations).pop();
         let waited = best.map_or(0, |best| validations.len() - 1 - best);
         self.patience.is_some_and(|patience| waited >= patience)
@@ -48,16 +53,24 @@ impl Recipe {
                 self.decay_factor.powf(cuts as f32)
             }
             Decay::Plateau => {
-                let cuts = at.validations.len() - self.improvements(&at.validations).len();
+                let cuts = self.plateaus(of_training(&at.validations));
                 std::iter::repeat_n(self.decay_factor, cuts).product()
             }
         }
     }
 
+    /// How often the patience for a better validation has run out.
+    fn plateaus(&self, validations: &[Scores]) -> usize {
+        let mut bounds = self.improvements(validations);
+        bounds.push(validations.len());
+        let waits = bounds.windows(2).map(|pair| pair[1] - pair[0] - 1);
+        waits.map(|wait| wait / self.decay_patience.saturating_add(1)).sum()
+    }
+
     /// Whether the weights are averaged.
     pub(super) fn averages(&self, validations: &[Scores]) -> bool {
         let Some(wait) = self.average_after else { return false };
-        let mut lowest = f64::INFINITY;
+        let (validations, mut lowest) = (of_training(validations), f64::INFINITY);
         for (earlier, later) in validations.iter().zip(validations.iter().skip(1).skip(wait)) {
             lowest = lowest.min(earlier.loss);
             if later.loss > lowest {
@@ -66,4 +79,9 @@ impl Recipe {
         }
         false
     }
+}
+
+/// All but the one before the first step of fine-tuning.
+fn of_training(validations: &[Scores]) -> &[Scores] {
+    &validations[validations.partition_point(|scores| scores.step == 0)..]
 }

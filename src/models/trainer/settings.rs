@@ -9,10 +9,19 @@ use crate::files::to_json_value;
 use crate::models::stored::Stored;
 use crate::{Module, Precision, Result};
 
-/// The settings that say when to stop and what to keep, the precision, which another device may lack,
+/// The settings that say when to validate, slow down or stop and what to keep, the precision, which another device may lack,
 /// and the rate, which has a check of its own.
-const MAY_CHANGE: [&str; 8] =
-    ["epochs", "steps", "patience", "valid_every", "keep", "fine_tune", "precision", "rate"];
+const MAY_CHANGE: [&str; 9] = [
+    "epochs",
+    "steps",
+    "patience",
+    "decay_patience",
+    "valid_every",
+    "keep",
+    "fine_tune",
+    "precision",
+    "rate",
+];
 
 pub(super) fn describe<T: Task>(model: &T::Model, task: &T) -> Result<Value> {
     #[derive(Serialize)]

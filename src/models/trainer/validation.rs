@@ -6,6 +6,9 @@ use super::{Event, Summary, Task, Validation};
 use crate::train::schema::Scores;
 use crate::{Module, Result};
 
+/// With the rate multiplied by less than this, a model hardly learns any more.
+const STALLED: f32 = 0.001;
+
 impl<T: Task> Trainer<'_, '_, T> {
     /// Validates a model that is to be fine-tuned, unless a resumed run has done so.
     pub(super) fn validate_start(&mut self) -> Result<()> {
@@ -21,7 +24,14 @@ impl<T: Task> Trainer<'_, '_, T> {
         if measured.is_some_and(|scores| self.recipe.keep_best && self.is_best(&scores)) {
             self.best = self.current()?.weights();
         }
+        let factor_before = self.recipe.rate_factor(&self.at);
         self.at.validations.push(measured.unwrap_or(training));
+        if factor_before >= STALLED && self.recipe.rate_factor(&self.at) < STALLED {
+            self.run.note(format!(
+                "Warning: plateaus have cut the rate to under {STALLED} of what it was. If that is too \
+                 early, resume with a higher decay patience."
+            ));
+        }
         Ok(())
     }
 

@@ -4,16 +4,17 @@ use std::path::Path;
 
 use packrnn::autograd::Score;
 use packrnn::models::{
-    Context, Event, LanguageModel, LmConfig, LmRecipe, NmtConfig, NmtRecipe, Recipe, Run, Sampling,
-    Start, Summary, TranslateOptions, Translator,
+    Context, Ensemble, Event, LanguageModel, LmConfig, LmRecipe, NmtConfig, NmtRecipe, Recipe, Run,
+    Sampling, Start, Summary, TranslateOptions, Translator,
 };
-use packrnn::text::ParallelCorpus;
+use packrnn::text::{Batching, ParallelCorpus};
 use packrnn::{Cell, Device, Module, Precision, Result, Rng, Weights};
 
 use super::support::*;
 use crate::checkpoints::assert_same_run;
 use crate::models::{lines, small, small_translator, vocabulary};
 use crate::support::*;
+use crate::translation::opinionated;
 
 /// One of the models, and how it is trained.
 #[derive(Clone, Debug)]
@@ -37,7 +38,7 @@ impl Job {
 
     /// Between them they take every path of both models.
     fn all() -> Vec<Self> {
-        let (Self::Lm(mut regularised, recipe), Self::Nmt(mut deep, nmt_recipe)) =
+        let (Self::Lm(mut regularised, recipe), Self::Nmt(mut deep, mut nmt_recipe)) =
             (Self::lm("tied-small"), Self::translator())
         else {
             unreachable!()
@@ -45,6 +46,8 @@ impl Job {
         (regularised.zoneout, regularised.state_dropout) = (0.1, 0.2);
         regularised.context = Context::Sentences;
         (deep.cell, deep.num_layers, deep.attention) = (Cell::Gru, 2, Score::Additive);
+        (deep.tied, nmt_recipe.batching) = (true, Batching::sequences(2));
+        (nmt_recipe.optimization.accumulate, nmt_recipe.optimization.valid_every) = (2, Some(7));
         let presets = ["zaremba-small", "tied-small", "awd-lstm"].map(Self::lm);
         let others =
             [Self::Lm(regularised, recipe), Self::translator(), Self::Nmt(deep, nmt_recipe)];
@@ -148,16 +151,30 @@ fn both_models_write_what_they_write_on_the_cpu() -> Outcome {
     let write =
         |model: &LanguageModel| model.generate("w2", 12, Sampling::default(), &mut Rng::new(2));
     assert_eq!(write(&moved(&model, &gpu()))?, write(&model)?);
+    let second_token = |model: &LanguageModel| {
+        let (_, state) = model.predict_next(&[2, 3], None)?;
+        anyhow::Ok(model.predict_next(&[4, 5], Some(&state.select(&[1, 1])?))?.0)
+    };
+    assert_close("next token", &second_token(&moved(&model, &gpu()))?, &second_token(&model)?);
 
-    let (mut config, _) = small_translator();
-    config.init_range = Some(1.0);
-    let model = Translator::new(config, &vocabulary(), &vocabulary(), rng)?;
-    let (lines, options) = (["w2 w3 w4", "", "w9"], TranslateOptions::default());
-    let found = moved(&model, &gpu()).translate(&lines, &options)?.concat();
-    for (found, expected) in found.into_iter().zip(model.translate(&lines, &options)?.concat()) {
-        assert_eq!(found.text, expected.text);
-        assert_close("score", &found.score.into(), &expected.score.into());
-        assert_within(1e-4, "attention", &found.attention.into(), &expected.attention.into());
+    let models = [opinionated(2)?, opinionated(1)?];
+    let on_gpu = models.each_ref().map(|model| moved(model, &gpu()));
+    let (lines, mut options) = (["w2 w3 w4", "", "w9"], TranslateOptions::default());
+    for (count, min_length) in [(1, 0), (2, 3)] {
+        options.search = options.search.min_length(min_length);
+        let (found, expected) =
+            (Ensemble::new(&on_gpu[..count])?, Ensemble::new(&models[..count])?);
+        let score =
+            |ensemble: Ensemble| anyhow::Ok(ensemble.score(&[["w2", "w3"]])?[0].loss() as f32);
+        assert_close("likelihood", &score(found)?.into(), &score(expected)?.into());
+        let found = found.translate(&lines, &options)?.concat();
+        for (found, expected) in
+            found.into_iter().zip(expected.translate(&lines, &options)?.concat())
+        {
+            assert_eq!(found.text, expected.text);
+            assert_close("score", &found.score.into(), &expected.score.into());
+            assert_within(1e-4, "attention", &found.attention.into(), &expected.attention.into());
+        }
     }
     Ok(())
 }

@@ -27,10 +27,11 @@ const LENGTH: [&str; 2] = ["epochs", "steps"];
 type Flags = BTreeMap<String, OsString>;
 
 /// `arguments`, followed by the flags that their config file and their run's folder add.
-pub fn complete(program: &Command, mut arguments: Vec<OsString>) -> Result<Vec<OsString>> {
+pub fn complete(program: Command, mut arguments: Vec<OsString>) -> Result<Vec<OsString>> {
     // A typed flag may need one from a file, so mistakes are left for the second parse.
-    let matches = program.clone().ignore_errors(true).try_get_matches_from(&arguments);
-    let Some((train, matches)) = matches.as_ref().ok().and_then(|all| train_command(program, all))
+    let mut program = program.ignore_errors(true);
+    let matches = program.try_get_matches_from_mut(&arguments);
+    let Some((train, matches)) = matches.as_ref().ok().and_then(|all| train_command(&program, all))
     else {
         return Ok(arguments);
     };
@@ -105,12 +106,7 @@ fn given(train: &Command, matches: &ArgMatches) -> Flags {
 
 fn stored_in(train: &Command, folder: &Path) -> Result<Flags> {
     let Some(toml) = Run::stored_flags(folder)? else {
-        if folder.join("training.json").exists() {
-            say(format_args!(
-                "{} has no stored flags, so resuming it takes the run's full command.",
-                folder.display()
-            ));
-        }
+        say(format_args!("{} has no stored flags: give its full command.", folder.display()));
         return Ok(Flags::new());
     };
     parse(train, &toml).with_context(|| folder.join("flags.toml").display().to_string())
