@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::ids::Ids;
 use super::learner::{Learner, make_room};
 use super::reader::{clean, clean_but_for_whitespace};
 use super::{TextReader, Unit, Vocabulary, VocabularyConfig};
@@ -10,10 +11,10 @@ use crate::{Error, Result};
 
 const END: u32 = Vocabulary::END;
 
-/// A text as ids of 4 bytes each, with its vocabulary.
+/// A text as ids, with its vocabulary. An id takes 4 bytes, or fewer in a [`ParallelCorpus`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Corpus {
-    ids: Vec<u32>,
+    pub(crate) ids: Ids,
     vocabulary: Vocabulary,
     /// The lines as they were read, if they are kept.
     text: Option<String>,
@@ -37,17 +38,17 @@ impl Corpus {
 
     /// An `<eos>`, and then each line's ids and an `<eos>`.
     pub fn ids(&self) -> &[u32] {
-        &self.ids
+        self.ids.as_slice()
     }
 
     /// The count of tokens to predict: every word, and each line's `<eos>`.
     pub fn tokens(&self) -> usize {
-        self.ids.len() - 1
+        self.ids.count() - 1
     }
 
     /// Each line's ids, with no `<eos>`.
     pub fn lines(&self) -> impl Iterator<Item = &[u32]> {
-        self.spans().map(|span| &self.ids[span.start + 1..span.end - 1])
+        self.spans().map(|span| &self.ids()[span.start + 1..span.end - 1])
     }
 
     /// Each line as it was read if it was kept, and otherwise as the vocabulary spells it.
@@ -64,23 +65,23 @@ impl Corpus {
 
     /// The percentage of the lines' tokens that are `<unk>`.
     pub(crate) fn percent_unknown(&self) -> f64 {
-        let unknown = self.ids.iter().filter(|&&id| id == Vocabulary::UNKNOWN).count();
-        let all = self.ids.iter().filter(|&&id| id != END).count();
+        let unknown = self.ids.iter().filter(|&id| id == Vocabulary::UNKNOWN).count();
+        let all = self.ids.iter().filter(|&id| id != END).count();
         100.0 * unknown as f64 / all.max(1) as f64
     }
 
     /// Where each line lies in the ids, with the `<eos>` on either side.
     pub(crate) fn spans(&self) -> impl Iterator<Item = Range<usize>> {
-        let ends = (1..self.ids.len()).filter(|&at| self.ids[at] == END);
+        let ids = self.ids();
+        let ends = (1..ids.len()).filter(|&at| ids[at] == END);
         ends.scan(0, |start, end| Some(std::mem::replace(start, end)..end + 1))
     }
 
     /// Text that changes when the ids or what they stand for change. It is FNV-1a, by whole numbers.
     pub(crate) fn fingerprint(&self) -> String {
         let tokens = (0..self.vocabulary.size() as u32).filter_map(|id| self.vocabulary.token(id));
-        let numbers = tokens
-            .flat_map(|token| token.bytes().map(u32::from).chain([0]))
-            .chain(self.ids.iter().copied());
+        let numbers =
+            tokens.flat_map(|token| token.bytes().map(u32::from).chain([0])).chain(self.ids.iter());
         let hash = numbers.fold(0xcbf2_9ce4_8422_2325u64, |hash, number| {
             (hash ^ u64::from(number)).wrapping_mul(0x100_0000_01b3)
         });
@@ -193,11 +194,14 @@ impl CorpusBuilder {
             Source::Known(vocabulary) => vocabulary,
             Source::Learning(learner) => learner.finish(&mut ids)?,
         };
-        Ok(Corpus { ids, vocabulary, text })
+        Ok(Corpus { ids: Ids::Plain(ids), vocabulary, text })
     }
 }
 
 /// Sentences and their translations, line by line.
+///
+/// It holds its ids in 1 to 3 bytes each for vocabularies of up to two million. Asking a side for its
+/// [`ids`](Corpus::ids) or [`lines`](Corpus::lines) adds a copy of 4 bytes each, which training does not need.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ParallelCorpus {
     source: Corpus,
@@ -210,14 +214,15 @@ impl ParallelCorpus {
     /// # Errors
     /// If their counts of lines differ.
     pub fn new(source: Corpus, target: Corpus) -> Result<Self> {
-        let (sources, targets) = (source.spans().count(), target.spans().count());
+        let (sources, targets) = (source.ids.lines().count(), target.ids.lines().count());
         ensure(
             sources == targets,
             "parallel text",
             format_args!("{sources} target lines, one for each source line"),
             targets,
         )?;
-        Ok(Self { source, target })
+        let compact = |side: Corpus| Corpus { ids: side.ids.into_compact(), ..side };
+        Ok(Self { source: compact(source), target: compact(target) })
     }
 
     /// Reads a source and a target text, each through its builder.

@@ -17,6 +17,7 @@ mod chrf;
 mod corpus;
 mod decoding;
 mod foreign;
+mod ids;
 mod learner;
 mod limits;
 mod ngrams;

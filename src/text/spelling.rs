@@ -57,11 +57,13 @@ impl<'a> Spelling<'a> {
     }
 }
 
-#[cfg(all(test, feature = "tokenizers"))]
+#[cfg(feature = "tokenizers")]
+#[cfg(test)]
 mod tests {
     use super::*;
     use crate::Rng;
-    use crate::text::{CorpusBuilder, VocabularyConfig};
+    use crate::text::corpus::CorpusBuilder;
+    use crate::text::vocabulary::VocabularyConfig;
 
     #[test]
     fn the_parts_add_up_to_the_whole_text() -> Result<()> {

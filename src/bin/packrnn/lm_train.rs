@@ -11,6 +11,7 @@ use packrnn::train::Cluster;
 use packrnn::{Cell, Device, Module, Rng};
 
 use super::flags::{Input, Tokens, named};
+use super::job::Job;
 use super::progress::say;
 use super::training::Training;
 
@@ -181,7 +182,7 @@ impl Flags {
         (tokens.min_count, tokens.keep_whitespace) = (1, self.keep_whitespace);
         let mut builder =
             self.tokens.builder(earlier.as_ref().map(LanguageModel::vocabulary), tokens)?;
-        let mut job = self.training.open(cluster, "lm-model", to_store)?;
+        let mut job = Job::open(&self.training, cluster, "lm-model", to_store)?;
         if self.train.is_none() {
             job.warn_of_built_in_text("--train");
         }

@@ -9,6 +9,7 @@ mod average;
 mod config;
 mod defaults;
 mod demo;
+mod job;
 mod lm;
 mod lm_train;
 mod nmt;

@@ -12,6 +12,7 @@ use packrnn::train::Cluster;
 use packrnn::{Cell, Device, Module, Rng};
 
 use super::flags::{Columns, Input, Tokens, named};
+use super::job::Job;
 use super::nmt_eval::Scores;
 use super::pairs::PairReader;
 use super::progress::say;
@@ -195,7 +196,7 @@ impl Flags {
                 .builder(earlier.as_ref().map(Translator::source_vocabulary), tokens.clone())?,
             self.tokens.builder(earlier.as_ref().map(Translator::target_vocabulary), tokens)?,
         ];
-        let mut job = self.training.open(cluster, "nmt-model", to_store)?;
+        let mut job = Job::open(&self.training, cluster, "nmt-model", to_store)?;
         let is_demo = !demo_sources.is_empty();
         if is_demo {
             job.warn_of_built_in_text("--source and --target, or --pairs");

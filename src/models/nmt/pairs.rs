@@ -14,7 +14,7 @@ pub(super) struct Pairs<'a> {
     skipped: Vec<usize>,
 }
 
-/// Where the `<eos>` before each side lies among the corpus's ids. There may be millions of these, so
+/// Where each side starts among the corpus's ids. There may be millions of these, so
 /// a side's end is not stored.
 struct Starts {
     source: usize,
@@ -34,11 +34,11 @@ impl<'a> Pairs<'a> {
             && corpus.target().vocabulary() == model.target_vocabulary();
         ensure(known, format_args!("the {name} text"), "the model's vocabularies", "others")?;
         let (mut starts, mut skipped, mut empty) = (Vec::new(), Vec::new(), 0);
-        let spans = corpus.source().spans().zip(corpus.target().spans());
-        for (line, (source, target)) in spans.enumerate() {
-            let lengths = [source.len() - 2, target.len() - 2];
+        let lines = corpus.source().ids.lines().zip(corpus.target().ids.lines());
+        for (line, (source, target)) in lines.enumerate() {
+            let lengths = [source.tokens, target.tokens];
             if lengths.iter().all(|length| (1..=most).contains(length)) {
-                starts.push(Starts { source: source.start, target: target.start });
+                starts.push(Starts { source: source.place, target: target.place });
             } else {
                 skipped.push(line);
                 empty += usize::from(lengths.contains(&0));
@@ -60,21 +60,21 @@ impl<'a> Pairs<'a> {
 
     /// The tokens to predict in a pair.
     pub fn length(&self, pair: usize) -> usize {
-        self.target(pair).len() - 1
+        self.corpus.target().ids.line_at(self.starts[pair].target).count() + 1
     }
 
     pub fn lengths(&self) -> Vec<usize> {
         (0..self.count()).map(|pair| self.length(pair)).collect()
     }
 
-    fn source(&self, pair: usize) -> &[u32] {
-        let line = line_at(self.corpus.source(), self.starts[pair].source);
-        &line[1..line.len() - 1]
+    fn source(&self, pair: usize) -> Vec<u32> {
+        self.corpus.source().ids.line_at(self.starts[pair].source).collect()
     }
 
     /// It has an `<eos>` on either side.
-    fn target(&self, pair: usize) -> &[u32] {
-        line_at(self.corpus.target(), self.starts[pair].target)
+    fn target(&self, pair: usize) -> Vec<u32> {
+        let tokens = self.corpus.target().ids.line_at(self.starts[pair].target);
+        [Vocabulary::END].into_iter().chain(tokens).chain([Vocabulary::END]).collect()
     }
 
     /// The sources and the targets of some pairs.
@@ -95,11 +95,4 @@ impl<'a> Pairs<'a> {
         let (source, target) = (self.corpus.source(), self.corpus.target());
         format!("{} into {}", source.fingerprint(), target.fingerprint())
     }
-}
-
-/// The ids from the `<eos>` at `start` to the next one, both included.
-fn line_at(corpus: &Corpus, start: usize) -> &[u32] {
-    let ids = &corpus.ids()[start..];
-    let tokens = ids[1..].iter().take_while(|&&id| id != Vocabulary::END).count();
-    &ids[..tokens + 2]
 }
