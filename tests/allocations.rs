@@ -37,7 +37,7 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-/// Held by the test that counts on all threads, and by the long one that would disturb it.
+/// Each test holds this, since they share the pool of buffers and one counts on all threads.
 static ALONE: Mutex<()> = Mutex::new(());
 
 #[test]
@@ -88,6 +88,7 @@ fn warm_streams_allocate_nothing_on_any_thread() -> packrnn::Result<()> {
 
 #[test]
 fn a_step_of_one_stream_allocates_nothing_after_the_first() -> packrnn::Result<()> {
+    let _alone = ALONE.lock();
     let lstm = Rnn::builder(packrnn::Cell::Lstm, 40, 256);
     let gru = Rnn::builder(packrnn::Cell::Gru, 40, 100);
     for config in [lstm.proj_size(64).zoneout(0.1).cell_zoneout(0.1), gru] {
