@@ -8,6 +8,7 @@ use packrnn::models::{
     Sampling, Start, Summary, TranslateOptions, Translator,
 };
 use packrnn::text::{Batching, ParallelCorpus};
+use packrnn::train::Algorithm;
 use packrnn::{Cell, Device, Module, Precision, Result, Rng, Weights};
 
 use super::support::*;
@@ -38,7 +39,7 @@ impl Job {
 
     /// Between them they take every path of both models.
     fn all() -> Vec<Self> {
-        let (Self::Lm(mut regularised, recipe), Self::Nmt(mut deep, mut nmt_recipe)) =
+        let (Self::Lm(mut regularised, recipe), Self::Nmt(mut deep, nmt_recipe)) =
             (Self::lm("tied-small"), Self::translator())
         else {
             unreachable!()
@@ -46,12 +47,16 @@ impl Job {
         (regularised.zoneout, regularised.state_dropout) = (0.1, 0.2);
         regularised.context = Context::Sentences;
         (deep.cell, deep.num_layers, deep.attention) = (Cell::Gru, 2, Score::Additive);
-        (deep.tied, nmt_recipe.batching) = (true, Batching::sequences(2));
-        (nmt_recipe.optimization.accumulate, nmt_recipe.optimization.valid_every) = (2, Some(7));
+        let (mut tied, mut long_run) = (deep.clone(), nmt_recipe.clone());
+        (tied.tied, long_run.batching) = (true, Batching::sequences(2));
+        let own = &mut long_run.optimization;
+        // Adam would hide a wrong scale of the summed gradients.
+        (own.optimizer, own.rate) = (Algorithm::Sgd, 1.0);
+        (own.accumulate, own.valid_every) = (2, Some(7));
         let presets = ["zaremba-small", "tied-small", "awd-lstm"].map(Self::lm);
-        let others =
-            [Self::Lm(regularised, recipe), Self::translator(), Self::Nmt(deep, nmt_recipe)];
-        [presets, others].concat()
+        let translators =
+            [Self::translator(), Self::Nmt(deep, nmt_recipe), Self::Nmt(tied, long_run)];
+        [&presets[..], &[Self::Lm(regularised, recipe)], &translators].concat()
     }
 
     /// Trains from the same start every time, with validation, and returns the weights.
