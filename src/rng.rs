@@ -7,6 +7,14 @@ use serde::{Deserialize, Serialize};
 /// The generator behind initialisation, dropout, shuffling and sampling: xoshiro256++.
 ///
 /// The conversions from its bits are fixed here, so a seed keeps its meaning when dependencies change.
+///
+/// ```
+/// use packrnn::{Linear, Module, Rng};
+///
+/// let (a, b) = (Linear::new(8, 3, &mut Rng::new(1))?, Linear::new(8, 3, &mut Rng::new(1))?);
+/// assert_eq!(a.weights(), b.weights());
+/// # Ok::<(), packrnn::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rng(Xoshiro256PlusPlus);
 
@@ -33,7 +41,13 @@ impl Rng {
 
     /// A number spread evenly from `low` to `high`.
     pub fn uniform(&mut self, low: f32, high: f32) -> f32 {
-        low + (high - low) * ((self.bits() >> 40) as f32 / (1 << 24) as f32)
+        let share = (self.bits() >> 40) as f32 / (1 << 24) as f32;
+        if (high - low).is_finite() {
+            low + (high - low) * share
+        } else {
+            // Finite bounds can lie further apart than the largest f32.
+            low * (1.0 - share) + high * share
+        }
     }
 
     /// A number from the standard normal distribution.

@@ -2,7 +2,7 @@
 
 use super::Param;
 use crate::device::HOST;
-use crate::error::{check_non_negative, check_size};
+use crate::error::{check_non_negative, check_size, ensure};
 use crate::primitives::Unary;
 use crate::shape::fold;
 use crate::{Error, Result, Rng, Tensor, ops};
@@ -27,6 +27,8 @@ impl Param {
     /// A parameter drawn from the normal distribution around zero.
     pub fn normal(shape: &[usize], deviation: f32, rng: &mut Rng) -> Result<Self> {
         check_non_negative("deviation", deviation)?;
+        // No draw is beyond 6 deviations, so none overflows.
+        ensure(deviation <= 1e37, "deviation", "at most 1e37", format_args!("{deviation:e}"))?;
         let draws = std::iter::repeat_with(|| deviation * rng.normal());
         Ok(Self::new(Tensor::from_values(shape, draws)?))
     }

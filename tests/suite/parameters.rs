@@ -25,6 +25,9 @@ fn initialisers_have_the_variances_of_pytorch() -> Outcome {
     assert_refused(Param::xavier_uniform(&[5], 1.0, rng), &["xavier_uniform", "[5]"]);
     assert_refused(Param::orthogonal(&[5, 0], 1.0, rng), &["orthogonal", "[5, 0]"]);
     assert_refused(Param::normal(&[5], f32::NAN, rng), &["deviation"]);
+    assert_refused(Param::normal(&[5], f32::MAX, rng), &["deviation", "at most"]);
+    let widest = Param::uniform(&[100], f32::MAX, rng)?;
+    assert!(widest.value().values()?.iter().all(|value| value.is_finite()));
     Ok(())
 }
 
