@@ -3,6 +3,7 @@
     python -m benches.compare            # builds what it needs, and runs the CPU's suites
     python -m benches.compare layers lm
     python -m benches.compare python     # the Python package, which must be installed
+    python -m benches.compare bf16       # on a CPU that has it
 
 Each line gives our time, and how many times as fast as each library at its best that is.
 `python -m benches.gpu` runs the GPU's suites, and `cores`.
@@ -54,7 +55,16 @@ def python_package(bench: Bench) -> None:
     drop_in.packing(bench)
 
 
+def bf16(bench: Bench) -> None:
+    """It needs a CPU with AVX-512's bf16 extension."""
+    own = dataclasses.replace(bench, precision="bf16", rust_peers=False, chart=None)
+    layers.layers(own)
+    models.language_model(own)
+    models.translator(own)
+
+
 SUITES = USUAL_SUITES | {
+    "bf16": bf16,
     "python": python_package,
     "cores": layers.cores,
     "gpu-layers": on_gpu.layers,
@@ -112,6 +122,7 @@ def main() -> None:
         chart=flags.chart,
     )
     for suite in flags.suites:
+        print(f"== {suite}", flush=True)
         torch.manual_seed(1)
         SUITES[suite](bench)
 

@@ -5,7 +5,8 @@ import statistics
 import subprocess
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ Peers = dict[tuple[str, str], Callable[[], float]]
 
 # A way that is this many times as slow as its library's best is dropped after the first round.
 HOPELESS = 1.5
+OUR_F32 = "our f32"
 
 
 def ask(program: str, request: Job, environment: Mapping[str, str] | None = None) -> float:
@@ -53,6 +55,12 @@ class Bench:
     def ours(self, job: Job) -> float:
         settings = {"threads": self.threads, "device": self.device, "precision": self.precision}
         return ask(self.measure, settings | {"job": job})
+
+    def our_f32(self, job: Job) -> Peers:
+        """On a CPU, our own f32 as a peer of any other precision."""
+        if self.precision == "f32" or self.device != "cpu":
+            return {}
+        return {(OUR_F32, ""): partial(replace(self, precision="f32").ours, job)}
 
     def ceiling(self) -> float:
         return self.ours({"kind": "ceiling"})

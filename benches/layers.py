@@ -6,7 +6,7 @@ import statistics
 
 import torch
 
-from .harness import Bench, Race, summarise
+from .harness import OUR_F32, Bench, Race, summarise
 from .peers import AUTOCAST, peers
 from .shapes import SHAPES, SMALL_SHAPES, job_for, operations
 
@@ -17,11 +17,12 @@ def layers(bench: Bench) -> None:
     for mode, races in results.items():
         for name in SHAPES:
             job = job_for(name, mode == "training", bench.shrink)
-            races[name] = bench.race(f"{name} {mode}", job, peers(bench, job), operations(job))
+            others = peers(bench, job) | bench.our_f32(job)
+            races[name] = bench.race(f"{name} {mode}", job, others, operations(job))
         ratios = [race.ratios for race in races.values()]
         for library in ratios[0]:
             summarise(f"{mode}, {library}", [own[library] for own in ratios])
-        nearest = [min(own[name] for name in own.keys() - {AUTOCAST}) for own in ratios]
+        nearest = [min(own[name] for name in own.keys() - {AUTOCAST, OUR_F32}) for own in ratios]
         summarise(f"{mode}, the fastest peer", nearest)
         shares = [race.share for name, race in races.items() if race.share and name != "one-stream"]
         if shares:

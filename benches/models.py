@@ -68,7 +68,7 @@ def race(
     label = f"{job['name']} {job['layers']} x {job['hidden']}{'' if job['train'] else ' scoring'}"
     lines = [[line.tolist() for line in side] for side in sides]
     job = job | {"kind": "model", "passes": passes, "sides": lines}
-    found = bench.race(label, job, {("PyTorch", "packed"): per_token})
+    found = bench.race(label, job, {("PyTorch", "packed"): per_token} | bench.our_f32(job))
     if not on_gpu:
         share = bench.ours(job | {"kind": "serial"})
         print(f"{label}: {share:.1%} of one thread's time is outside parallel loops", flush=True)

@@ -29,11 +29,11 @@ def quantised(model: bytes) -> bytes:
 
 def layers(bench: Bench) -> None:
     """Our int8 against our f32, and against ONNX Runtime in whichever precision is faster."""
-    in_f32, in_int8 = (dataclasses.replace(bench, precision=own) for own in ("f32", "int8"))
+    in_int8 = dataclasses.replace(bench, precision="int8")
     ratios = []
     for name in SHAPES | SMALL_SHAPES:
         job = job_for(name, train=False, shrink=bench.shrink)
-        found: Peers = {("our f32", ""): partial(in_f32.ours, job)}
+        found = in_int8.our_f32(job)
         for way, plan in plans(job).items():
             for precision, model in ("f32", onnx_model(job)), ("int8", quantised(onnx_model(job))):
                 run = partial(in_onnx_runtime, bench, job, plan, model)
