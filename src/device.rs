@@ -82,6 +82,21 @@ pub(crate) struct RecurrentNeeds {
 ///
 /// An operation runs where its parameters are, or else on a GPU if one of its operands is there.
 /// It parses from `cpu`, `cuda`, `cuda:N`, `auto` and `auto:N`, where N is the number of a GPU.
+///
+/// ```
+/// use packrnn::{Device, Linear, Module, Precision, Rng, ndarray::Array2};
+///
+/// let mut layer = Linear::new(8, 3, &mut Rng::new(1))?;
+/// let x = Array2::<f32>::ones((5, 8));
+///
+/// layer.set_device(&Device::auto())?; // a GPU if there is one, and otherwise the CPU
+/// assert_eq!(layer.forward(&x)?.shape(), [5, 3]);
+///
+/// // A device also sets the number format of the matrix products.
+/// layer.set_device(&Device::cpu().with_precision(Precision::Int8)?)?;
+/// assert_eq!(layer.forward(&x)?.shape(), [5, 3]);
+/// # Ok::<(), packrnn::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Device {
     gpu: Location,

@@ -1,4 +1,31 @@
-#![doc = include_str!("../README.md")]
+//! Fast LSTM, GRU and Elman layers for batches of sequences of unequal length. They give PyTorch's
+//! numbers, and do no work on padding.
+//!
+//! | To | Start from |
+//! | --- | --- |
+//! | Turn a padded batch and its lengths into a pack, and back | [`pack_padded`], [`PackedSequence`], [`pad_packed`] |
+//! | Run layers | [`Embedding`], [`Rnn`], [`Linear`], [`Conv1d`], [`Crf`], [`Ctc`] |
+//! | Train a model of your own | [`Tape`], [`Optimizer`], [`impl_module!`] |
+//! | Save weights, or load PyTorch's | [`Module`], [`Weights`] |
+//! | Use a GPU, bf16 or int8 | [`Device`] |
+//! | Serve many live streams | [`serve`] |
+//! | Train a language model or a translator | [`models`], [`text`] |
+//!
+//! The manual is in the crate's `docs` folder, and starts with `tutorial.md`.
+//!
+//! # Shapes
+//!
+//! These pages write shapes with the following letters.
+//!
+//! | Letter | Counts |
+//! | --- | --- |
+//! | B | The sequences in a batch |
+//! | T | The steps of a padded batch |
+//! | N | The tokens of all the sequences together, without padding |
+//! | I, H | A recurrent layer's inputs, and its hidden units |
+//! | P | The width of its output in one direction. It is H, unless the layer has a projection |
+//! | L, D, G | Layers, directions, and a cell's gates |
+//! | E | The width of an embedding |
 
 pub mod autograd;
 #[doc(hidden)]
@@ -59,6 +86,8 @@ pub use train::Optimizer;
 /// The manual's code is compiled and run with the other examples.
 #[cfg(doctest)]
 mod manual {
+    #[doc = include_str!("../README.md")]
+    mod readme {}
     #[doc = include_str!("../docs/files.md")]
     mod files {}
     #[doc = include_str!("../docs/gpu.md")]

@@ -23,6 +23,23 @@ type Backward = Box<dyn FnOnce(Vec<Option<Tensor>>, &mut Flow) -> Result<()> + S
 /// fit, with an error that names it and both sides.
 ///
 /// Operations take `&self`, so calls can nest. A tape can move to another thread, but not be shared.
+///
+/// ```
+/// use packrnn::{Cell, Layout, Loss, Rng, Rnn, Tape, ndarray::Array3, pack_padded};
+///
+/// let rng = &mut Rng::new(1);
+/// let gru = Rnn::builder(Cell::Gru, 8, 16).build(rng)?;
+/// let x = pack_padded(&Array3::<f32>::ones((2, 5, 8)), &[5, 2], Layout::BatchFirst)?;
+///
+/// let tape = Tape::training(rng);
+/// let y = tape.rnn(&gru, &x, None)?;
+/// assert_eq!(y.output().shape(), [7, 16]); // [tokens, units]
+/// assert_eq!(y.last().shape(), [2, 16]); // [sequences, units]
+/// let loss = tape.squared_error(y.last(), &0.0, Loss::Mean)?;
+/// let gradients = tape.backward(&loss)?;
+/// assert!(gradients.missing(&gru).is_empty());
+/// # Ok::<(), packrnn::Error>(())
+/// ```
 pub struct Tape {
     id: u64,
     recording: bool,

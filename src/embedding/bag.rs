@@ -9,6 +9,15 @@ use crate::packed::{Arrangement, Floats, Groups, Ids, Offsets, Plain, Ragged};
 use crate::{Error, Recorded, Reduction, Result, Rng, RowGradient, Tensor};
 
 /// Ids, divided into bags.
+///
+/// ```
+/// use packrnn::{Bags, Embedding, EmbeddingBag, PackedSequence, Reduction, Rng};
+///
+/// let layer = EmbeddingBag::new(Embedding::builder(100, 8).build(&mut Rng::new(1))?, Reduction::Mean)?;
+/// let ids = PackedSequence::from_slices([vec![4, 9, 1], vec![7]])?;
+/// assert_eq!(layer.forward(&Bags::sequences(&ids)?, None)?.shape(), [2, 8]); // [bags, features]
+/// # Ok::<(), packrnn::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Bags<'a, I: ?Sized> {
     pub(crate) ids: &'a I,

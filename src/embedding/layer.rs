@@ -63,6 +63,20 @@ impl Embedding {
     }
 
     /// As [`Self::forward`], with a record for the backward pass, and dropout if given a generator.
+    ///
+    /// ```
+    /// use packrnn::{Embedding, Gradients, Rng, Tensor, ndarray::{Array2, array}};
+    ///
+    /// let embedding = Embedding::builder(100, 8).build(&mut Rng::new(1))?;
+    /// let pass = embedding.forward_train(&array![7, 42, 7], None)?;
+    /// assert_eq!(pass.output.shape(), [3, 8]);
+    ///
+    /// let mut gradients = Gradients::new();
+    /// pass.record.backward(&Tensor::from(Array2::ones((3, 8))), &mut gradients)?;
+    /// // Only the two rows that were looked up have a gradient.
+    /// assert_eq!(gradients.rows(embedding.weight())?.unwrap().values().shape(), [2, 8]);
+    /// # Ok::<(), packrnn::Error>(())
+    /// ```
     pub fn forward_train<I: Ids + ?Sized>(
         &self,
         ids: &I,

@@ -10,6 +10,16 @@ use crate::{Result, Rng, Tensor, ops};
 ///
 /// It zeroes each element with probability `p` and scales the rest by `1 / (1 - p)`. The mask is a
 /// function of a seed and the position, so it takes no memory and is the same on any number of threads.
+///
+/// ```
+/// use packrnn::{Dropout, Rng, ndarray::Array2};
+///
+/// let mask = Dropout::new(0.5, &mut Rng::new(1))?;
+/// let y = mask.apply(&Array2::<f32>::ones((5, 8)))?;
+/// assert_eq!(y.shape(), [5, 8]);
+/// assert!(y.values()?.iter().all(|&value| value == 0.0 || value == 2.0));
+/// # Ok::<(), packrnn::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Dropout {
     mask: Mask,

@@ -7,6 +7,15 @@ use crate::{Error, Param, Result, Tensor, ops};
 
 /// PyTorch's `nn.LayerNorm` over the last axis. Its parameters are `weight` and `bias`, each `[features]`.
 /// [`Tape::layer_norm`](crate::Tape::layer_norm) trains it.
+///
+/// ```
+/// use packrnn::{LayerNorm, ndarray::array};
+///
+/// let y = LayerNorm::new(2)?.forward(&array![[10.0, 30.0]])?;
+/// assert_eq!(y.shape(), [1, 2]);
+/// assert!((y.values()?[1] - 1.0).abs() < 1e-5);
+/// # Ok::<(), packrnn::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct LayerNorm {
     pub(crate) weight: Param,

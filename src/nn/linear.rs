@@ -12,6 +12,16 @@ use crate::{
 /// `y = x Wᵀ + b` on the last axis, as PyTorch's `nn.Linear`.
 ///
 /// Its parameters are `weight`, `[outputs, inputs]`, and `bias`, `[outputs]`.
+///
+/// ```
+/// use packrnn::{Linear, Rng, ndarray::Array3};
+///
+/// let layer = Linear::new(8, 3, &mut Rng::new(1))?;
+/// assert_eq!(layer.weight().shape(), [3, 8]);
+/// let y = layer.forward(&Array3::<f32>::ones((5, 2, 8)))?;
+/// assert_eq!(y.shape(), [5, 2, 3]);
+/// # Ok::<(), packrnn::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Linear {
     weight: Param,
@@ -81,6 +91,20 @@ impl Linear {
 
     /// As [`Self::forward`], with a record for the backward pass.
     ///
+    /// ```
+    /// use packrnn::{Gradients, Linear, Rng, Tensor, ndarray::{Array2, array}};
+    ///
+    /// let layer = Linear::new(8, 2, &mut Rng::new(1))?;
+    /// let pass = layer.forward_train(&Array2::<f32>::ones((1, 8)))?;
+    /// assert_eq!(pass.output.shape(), [1, 2]);
+    ///
+    /// let mut gradients = Gradients::new();
+    /// let d_input = pass.record.backward(&Tensor::from(array![[1.0, -1.0]]), &mut gradients)?;
+    /// assert_eq!(d_input.shape(), [1, 8]);
+    /// assert_eq!(gradients.get(layer.weight())?.unwrap().shape(), [2, 8]);
+    /// # Ok::<(), packrnn::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// Also in int8.
     pub fn forward_train<X: Floats>(
@@ -97,6 +121,16 @@ impl Linear {
 }
 
 /// A linear layer that borrows its parameters, such as an output layer tied to an embedding.
+///
+/// ```
+/// use packrnn::{Embedding, LinearRef, Rng, ndarray::Array2};
+///
+/// let embedding = Embedding::builder(100, 8).build(&mut Rng::new(1))?;
+/// let output = LinearRef::new(embedding.weight(), None);
+/// let logits = output.forward(&Array2::<f32>::ones((5, 8)))?;
+/// assert_eq!(logits.shape(), [5, 100]); // [tokens, words]
+/// # Ok::<(), packrnn::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct LinearRef<'a> {
     weight: &'a Param,

@@ -11,6 +11,15 @@ use crate::indices::Indices;
 use crate::{Error, Result};
 
 /// A ragged batch with its sequences end to end.
+///
+/// ```
+/// use packrnn::{Layout, cat_padded, ndarray::array};
+///
+/// let batch = cat_padded(&array![[1, 2, 0], [3, 4, 5]], &[2, 3], Layout::BatchFirst)?;
+/// assert_eq!(batch.data(), array![1, 2, 3, 4, 5]); // [tokens]
+/// assert_eq!(batch.arrangement().bounds(), [0, 2, 5]);
+/// # Ok::<(), packrnn::Error>(())
+/// ```
 pub type CattedSequence<T> = Ragged<T, Offsets>;
 
 /// Rows by sequence: all of the first, then all of the second, and so on.

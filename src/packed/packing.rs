@@ -12,6 +12,21 @@ use crate::ops::recurrence::PackOrder;
 use crate::{Error, Result};
 
 /// A ragged batch with its rows in order of time, as PyTorch's `PackedSequence`.
+///
+/// Make one from separate sequences as below, or from a padded batch with [`pack_padded`](crate::pack_padded).
+///
+/// ```
+/// use packrnn::PackedSequence;
+/// use packrnn::ndarray::{Array2, array};
+///
+/// let ids = PackedSequence::from_slices([vec![1, 2], vec![3, 4, 5]])?;
+/// assert_eq!(ids.data(), array![3, 1, 4, 2, 5]); // step 0 of both sequences, then step 1, then step 2
+/// assert_eq!(ids.batch_sizes(), [2, 2, 1]);
+///
+/// let frames = PackedSequence::from_arrays(&[Array2::<f32>::ones((2, 8)), Array2::ones((3, 8))])?;
+/// assert_eq!(frames.shape(), [5, 8]); // [tokens, features]
+/// # Ok::<(), packrnn::Error>(())
+/// ```
 pub type PackedSequence<T> = Ragged<T, Packing>;
 
 impl<T> PackedSequence<T> {

@@ -28,6 +28,16 @@ impl Layout {
 }
 
 /// How a batch is padded. A bare [`Layout`] stands for padding on the right, up to the longest sequence.
+///
+/// ```
+/// use packrnn::{Layout, PackedSequence, Padding, ndarray::array, pad_packed};
+///
+/// let ids = PackedSequence::from_slices([vec![1, 2], vec![3]])?;
+/// assert_eq!(pad_packed(&ids, Layout::TimeMajor, 0)?, array![[1, 3], [2, 0]]); // [T, B]
+/// let on_the_left = Padding::left(Layout::BatchFirst).total_length(3);
+/// assert_eq!(pad_packed(&ids, on_the_left, 0)?, array![[0, 1, 2], [0, 0, 3]]); // [B, T]
+/// # Ok::<(), packrnn::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Padding {
     layout: Layout,

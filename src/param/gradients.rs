@@ -11,6 +11,22 @@ use crate::{Result, Tensor};
 /// The gradients from one or more backward passes.
 ///
 /// An embedding's gradient is stored by row, which changes no result: absent rows are zero.
+///
+/// ```
+/// use packrnn::{Linear, Loss, Optimizer, Rng, Tape, ndarray::array};
+///
+/// let mut layer = Linear::new(3, 2, &mut Rng::new(1))?;
+/// let tape = Tape::recording();
+/// let logits = tape.linear(&layer, &array![[1.0, 2.0, 3.0]])?;
+/// let loss = tape.cross_entropy(&logits, &[1], Loss::Mean)?;
+///
+/// let mut gradients = tape.backward(&loss)?;
+/// assert_eq!(gradients.get(layer.weight())?.unwrap().shape(), [2, 3]); // the weight's own shape
+/// gradients.clip_norm(0.25)?;
+/// assert!(gradients.norm()? < 0.251);
+/// Optimizer::sgd(0.1).step(&mut layer, &gradients)?;
+/// # Ok::<(), packrnn::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Gradients {
     by_id: BTreeMap<u64, Accumulator>,

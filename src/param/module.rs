@@ -10,6 +10,17 @@ use crate::{Device, Error, Result, Tensor};
 ///
 /// [`impl_module!`](crate::impl_module) implements it for a struct of layers. It is also implemented
 /// for a [`Param`], and for an `Option`, `Vec`, `Box` or tuple of modules.
+///
+/// ```
+/// use packrnn::{Cell, Linear, Module, Rng, Rnn};
+///
+/// let rng = &mut Rng::new(1);
+/// let model = (Rnn::builder(Cell::Gru, 8, 16).build(rng)?, Linear::new(16, 2, rng)?);
+/// let weights = model.weights();
+/// assert_eq!(weights.get("0.weight_ih_l0").unwrap().shape(), [3 * 16, 8]);
+/// assert_eq!(weights.get("1.weight").unwrap().shape(), [2, 16]);
+/// # Ok::<(), packrnn::Error>(())
+/// ```
 pub trait Module {
     /// Every parameter with its dotted name. A tied parameter appears under each of its names.
     fn params(&self) -> Vec<(String, &Param)>;

@@ -20,6 +20,17 @@ pub(crate) type Handle = Option<u64>;
 ///
 /// A clone is a new parameter with the same values: it has its own gradient. To tie weights, use
 /// one parameter twice.
+///
+/// ```
+/// use packrnn::{Loss, Param, Rng, Tape, ndarray::Array2};
+///
+/// let gain = Param::uniform(&[8], 0.1, &mut Rng::new(1))?;
+/// let tape = Tape::recording();
+/// let y = tape.mul(&Array2::<f32>::ones((5, 8)), &gain)?; // [5, 8] times [8]
+/// let loss = tape.loss(&y, Loss::Sum)?;
+/// assert_eq!(tape.backward(&loss)?.get(&gain)?.unwrap().values()?, [5.0; 8]);
+/// # Ok::<(), packrnn::Error>(())
+/// ```
 pub struct Param {
     id: u64,
     frozen: bool,

@@ -137,6 +137,26 @@ impl Rnn {
 
     /// As [`Self::forward`], with a record for the backward pass, and dropout if given a generator.
     ///
+    /// Use this to train without a [`Tape`](crate::Tape), when you have the output's gradient yourself.
+    ///
+    /// ```
+    /// use packrnn::{Cell, Gradients, Layout, Optimizer, Rng, Rnn, Tensor, ndarray::Array3, pack_padded};
+    ///
+    /// let mut gru = Rnn::builder(Cell::Gru, 8, 16).build(&mut Rng::new(1))?;
+    /// let input = pack_padded(&Array3::<f32>::ones((2, 5, 8)), &[5, 2], Layout::BatchFirst)?;
+    ///
+    /// let pass = gru.forward_train(&input, None, None)?;
+    /// let output: &Tensor = pass.output.output().data();
+    /// assert_eq!(output.shape(), [7, 16]); // [tokens, units]
+    ///
+    /// // If the loss is half the sum of the output's squares, the output is its own gradient.
+    /// let mut gradients = Gradients::new();
+    /// let backward = pass.record.backward(Some(output), None, &mut gradients)?;
+    /// assert_eq!(backward.input.shape(), [7, 8]); // [tokens, inputs]
+    /// Optimizer::sgd(0.1).step(&mut gru, &gradients)?;
+    /// # Ok::<(), packrnn::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// Also in int8.
     pub fn forward_train(

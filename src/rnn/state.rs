@@ -15,6 +15,24 @@ use crate::{Result, Tensor};
 ///
 /// For PyTorch's layout see [`Rnn::state_from_stacked`](super::Rnn::state_from_stacked).
 /// `T` is [`Tensor`], or [`Var`](crate::Var) on a tape.
+///
+/// ```
+/// use packrnn::{Cell, Layout, Rng, Rnn, ndarray::Array3, pack_padded};
+///
+/// let lstm = Rnn::builder(Cell::Lstm, 8, 16).num_layers(2).build(&mut Rng::new(1))?;
+/// let window = pack_padded(&Array3::<f32>::ones((3, 5, 8)), &[5, 4, 2], Layout::BatchFirst)?;
+///
+/// let first = lstm.forward(&window, None)?;
+/// let state = first.state();
+/// assert_eq!(state.hidden().len(), 2); // one tensor for each layer
+/// assert_eq!(state.hidden()[0].shape(), [3, 16]); // [sequences, units]
+/// assert_eq!(lstm.stacked_hidden(state)?.shape(), [2, 3, 16]); // PyTorch's h_n
+///
+/// // The next window goes on where each sequence stopped.
+/// let second = lstm.forward(&window, Some(state))?;
+/// assert_ne!(second.last(), first.last());
+/// # Ok::<(), packrnn::Error>(())
+/// ```
 #[derive(Serialize, Deserialize)]
 pub struct State<T = Tensor> {
     pub(super) hidden: Vec<T>,

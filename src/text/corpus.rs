@@ -12,6 +12,7 @@ use crate::{Error, Result};
 const END: u32 = Vocabulary::END;
 
 /// A text as ids, with its vocabulary. An id takes 4 bytes, or fewer in a [`ParallelCorpus`].
+/// [The module](super) has an example.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Corpus {
     pub(crate) ids: Ids,

@@ -68,6 +68,16 @@ pub struct VocabularyConfig {
 /// Id 0 is `<unk>`, for every token that the vocabulary lacks and for the word `<unk>` itself. Id 1
 /// is `<eos>`, which ends each line and also comes before its first token. The *word* `<eos>` in a
 /// text is an ordinary one with an id of its own, so it cannot end a line.
+///
+/// ```
+/// use packrnn::text::{Unit, Vocabulary};
+///
+/// let vocabulary = Vocabulary::new(Unit::Words, ["a", "cat"])?;
+/// assert_eq!(vocabulary.size(), 4);
+/// assert_eq!(vocabulary.encode("a dog")?, [2, 0]);
+/// assert_eq!(vocabulary.decode(&[2, 3])?, "a cat");
+/// # Ok::<(), packrnn::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Vocabulary(Arc<Tables>);
 

@@ -60,6 +60,20 @@ const STEP_BASE: u64 = 1 << 24;
 ///
 /// It holds no parameters. Its state goes by their names, so it serves one model, which may be
 /// cloned or reloaded. If it has moments and alternates between modules, it warns on standard error.
+///
+/// ```
+/// use packrnn::{Loss, Optimizer, Param, Tape, ndarray::array};
+///
+/// let mut weight = Param::new(array![1.0, 2.0]);
+/// let mut optimizer = Optimizer::sgd(0.25);
+///
+/// let tape = Tape::recording();
+/// let loss = tape.squared_error(&weight, &0.0, Loss::Sum)?;
+/// let gradients = tape.backward(&loss)?; // 2 * weight
+/// optimizer.step(&mut weight, &gradients)?;
+/// assert_eq!(weight.value().values()?, [0.5, 1.0]);
+/// # Ok::<(), packrnn::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Optimizer {
     plain: Settings,

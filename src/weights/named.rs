@@ -6,10 +6,18 @@ use crate::{Error, Result, Tensor};
 
 /// Tensors by name: PyTorch's state dict.
 ///
-/// ```no_run
-/// # use packrnn::{Cell, Module, Rnn, Weights};
-/// let mut lstm = Rnn::from_weights(Cell::Lstm, &Weights::read("model.safetensors")?.under("encoder."))?;
-/// lstm.weights().write("encoder.safetensors")?;
+/// ```
+/// use packrnn::{Cell, Module, Rng, Rnn, Weights};
+///
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("model.safetensors");
+/// let lstm = Rnn::builder(Cell::Lstm, 8, 16).build(&mut Rng::new(1))?;
+/// lstm.weights().prefixed("encoder.").write(&path)?;
+///
+/// let all = Weights::read(&path)?;
+/// assert_eq!(all.get("encoder.weight_ih_l0").unwrap().shape(), [4 * 16, 8]);
+/// let loaded = Rnn::from_weights(Cell::Lstm, &all.under("encoder."))?;
+/// assert_eq!(loaded.weights(), lstm.weights());
 /// # Ok::<(), packrnn::Error>(())
 /// ```
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -32,6 +32,27 @@ mod tagger;
 #[allow(dead_code)]
 #[path = "../../examples/transcriber.rs"]
 mod transcriber;
+#[allow(dead_code)]
+#[path = "../../examples/tutorial.rs"]
+mod tutorial;
+
+#[test]
+fn the_tutorial_serves_what_it_has_learnt() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("model.safetensors");
+    tutorial::train_and_save(&path)?;
+    let [not_very_bad, very_bad] = tutorial::load_and_serve(&path)?;
+    assert!(not_very_bad > 0.995 && very_bad < 0.005, "{not_very_bad}, {very_bad}");
+    Ok(())
+}
+
+#[test]
+fn the_blocks_of_the_tutorial_are_its_example() {
+    let blocks = include_str!("../../docs/tutorial.md").split("```").skip(1).step_by(2);
+    let code: Vec<_> = blocks.map(|block| block.trim_start_matches("rust").trim()).collect();
+    let (_title, example) = include_str!("../../examples/tutorial.rs").split_once("\n\n").unwrap();
+    assert_eq!(code.join("\n\n"), example.trim());
+}
 
 #[test]
 fn the_language_model_learns_alike_in_both_layouts() -> Outcome {

@@ -1,5 +1,10 @@
 //! The instructions that multiply bytes. A *quad* is four bytes in the place of one float.
 
+#![cfg_attr(
+    not(any(target_arch = "x86_64", target_arch = "aarch64")),
+    allow(dead_code, reason = "other architectures use only the portable loops")
+)]
+
 use super::registers::Registers;
 
 /// A vector of floats, or of whatever else is in their bits.

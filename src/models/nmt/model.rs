@@ -101,12 +101,25 @@ struct Networks {
 ///
 /// Its parameters are under `source`, `target`, `encoder`, `decoder`, `attention`, `combine` and `output`.
 ///
-/// ```no_run
-/// use packrnn::models::{TranslateOptions, Translator};
+/// ```
+/// use packrnn::Rng;
+/// use packrnn::models::{NmtConfig, NmtRecipe, Run, TranslateOptions, Translator};
+/// use packrnn::text::{CorpusBuilder, ParallelCorpus, TextReader, VocabularyConfig};
 ///
-/// let model = Translator::load("nmt-model")?;
-/// let translations = model.translate(&["zwei hundert"], &TranslateOptions::default())?;
-/// println!("{}", translations[0][0].text);
+/// let text = "eins zwei\tone two\nzwei eins\ttwo one\n".repeat(32);
+/// let builders = [(); 2].map(|()| CorpusBuilder::learning(VocabularyConfig::default()));
+/// let pairs = ParallelCorpus::read_tab_separated(TextReader::new(text.as_bytes(), "numbers")?, builders)?;
+///
+/// let (mut config, mut recipe) = (NmtConfig::default(), NmtRecipe::default());
+/// (config.embedding_size, config.hidden_size) = (16, 32);
+/// (recipe.optimization.rate, recipe.optimization.epochs) = (0.01, 100);
+/// let (source, target) = (pairs.source().vocabulary(), pairs.target().vocabulary());
+/// let mut model = Translator::new(config, source, target, &mut Rng::new(1))?;
+/// model.train(&pairs, None, &recipe, Run::in_memory())?;
+///
+/// // Each sentence gets a list of translations, with the best first.
+/// let translations = model.translate(&["zwei eins"], &TranslateOptions::default())?;
+/// assert_eq!(translations[0][0].text, "two one");
 /// # Ok::<(), packrnn::Error>(())
 /// ```
 #[derive(Clone, Debug)]

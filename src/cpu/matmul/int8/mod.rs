@@ -11,6 +11,11 @@
 //! eight quads, with one short sum for their first halves and one for their second. `quantise.rs`
 //! chooses scales for which nothing overflows, on every CPU, so that all give the same results.
 
+#![cfg_attr(
+    not(any(target_arch = "x86_64", target_arch = "aarch64")),
+    allow(dead_code, unused_imports, reason = "other architectures use only the portable loops")
+)]
+
 mod block;
 mod column;
 mod on_amx;
