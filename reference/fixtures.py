@@ -1,5 +1,13 @@
-"""Writes the tests' fixtures, computed in f64: `python -m reference.fixtures` in the project's root."""
+"""Writes the tests' fixtures, computed in f64. From the project's root:
 
+    python -m reference.fixtures              # all of them
+    python -m reference.fixtures functions    # only the named groups of cases
+
+PyTorch's legacy files hold memory addresses, so their bytes differ from run to run.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
@@ -8,6 +16,22 @@ from safetensors.torch import save_file
 from . import checkpoints, operations, recurrence, scores, toolbox, training
 
 FOLDER = Path("tests/fixtures")
+# Each is a file of cases, named after its function.
+GROUPS = (
+    operations.general,
+    operations.losses,
+    operations.sequences,
+    operations.embeddings,
+    recurrence.plain,
+    recurrence.regularised,
+    toolbox.functions,
+    toolbox.over_time,
+    toolbox.convolutions,
+    toolbox.ctc,
+    training.optimisers,
+    training.schedules,
+    training.models,
+)
 
 
 def write_state_dicts() -> None:
@@ -34,33 +58,29 @@ def write_state_dicts() -> None:
     torch.save(nested, FOLDER / "lstm-legacy.pt", _use_new_zipfile_serialization=False)
 
 
+def write_cases(cases: Callable[[], Iterator[operations.Case]]) -> None:
+    torch.manual_seed(0)
+    tensors = {
+        f"{case}.{name}": tensor.detach().float().contiguous()
+        for case, named in cases()
+        for name, tensor in named.items()
+    }
+    save_file(tensors, FOLDER / f"{cases.__name__}.safetensors")
+
+
 def main() -> None:
-    checkpoints.write(FOLDER / "pytorch")
+    groups = {cases.__name__: cases for cases in GROUPS}
+    names = sys.argv[1:]
+    if unknown := set(names) - groups.keys():
+        sys.exit(f"no group {', '.join(unknown)}; choose from {', '.join(groups)}")
+    if not names:
+        checkpoints.write(FOLDER / "pytorch")
     torch.set_default_dtype(torch.float64)
-    for cases in (
-        operations.general,
-        operations.losses,
-        operations.sequences,
-        operations.embeddings,
-        recurrence.plain,
-        recurrence.regularised,
-        toolbox.functions,
-        toolbox.over_time,
-        toolbox.convolutions,
-        toolbox.ctc,
-        training.optimisers,
-        training.schedules,
-        training.models,
-    ):
-        torch.manual_seed(0)
-        tensors = {
-            f"{case}.{name}": tensor.detach().float().contiguous()
-            for case, named in cases()
-            for name, tensor in named.items()
-        }
-        save_file(tensors, FOLDER / f"{cases.__name__}.safetensors")
-    write_state_dicts()
-    scores.write(FOLDER / "scores.json")
+    for name in names or groups:
+        write_cases(groups[name])
+    if not names:
+        write_state_dicts()
+        scores.write(FOLDER / "scores.json")
 
 
 if __name__ == "__main__":

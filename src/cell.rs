@@ -73,7 +73,8 @@ pub struct Declaration {
     pub slots: usize,
     /// What one step does, in order. The last phase's result is the new hidden state.
     pub phases: &'static [Phase],
-    /// The gate that keeps the old state, whose bias the option `forget_bias` sets.
+    /// The gate that keeps the old state, whose bias the option `forget_bias` sets. It is `None` unless
+    /// a larger bias in some gate keeps more of the old state.
     pub forget_gate: Option<usize>,
     /// The same cell with its output projected to P floats, if it allows that.
     pub projected: Option<&'static Declaration>,

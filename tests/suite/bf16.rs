@@ -2,7 +2,7 @@
 //! set, with the CPU's own instruction where it has one and otherwise emulated.
 
 use packrnn::ndarray::{Array2, Axis, Ix2};
-use packrnn::{Device, Gradients, Linear, Module, Precision, Rng, Rnn, Tensor};
+use packrnn::{Cell, Device, Gradients, Linear, Module, Precision, Rng, Rnn, Tensor};
 
 use crate::recurrence::{CELLS, check_fixtures, everything, random_pack};
 use crate::support::*;
@@ -127,8 +127,9 @@ fn layers_match_pytorch() -> Outcome {
 #[ignore = "needs bf16"]
 fn layers_are_near_f32_and_the_same_on_any_count_of_threads() -> Outcome {
     let rng = &mut Rng::new(1);
-    let smooth = CELLS[..4].iter().map(|&cell| Rnn::builder(cell, 33, 135).bidirectional(true));
-    for config in smooth.chain([Rnn::builder(CELLS[0], 33, 135).proj_size(71)]) {
+    let smooth = CELLS.into_iter().filter(|&cell| cell != Cell::RnnRelu);
+    let configs = smooth.map(|cell| Rnn::builder(cell, 33, 135).bidirectional(true));
+    for config in configs.chain([Rnn::builder(Cell::Lstm, 33, 135).proj_size(71)]) {
         let (mut rnn, x) = (config.build(rng)?, random_pack(&[9, 1, 14, 5, 5, 0, 11], 33, rng));
         let expected = everything(&rnn, &x, false)?;
         rnn.set_device(&device()?)?;

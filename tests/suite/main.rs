@@ -4,6 +4,7 @@ mod support;
 
 mod attention_and_search;
 mod bf16;
+mod cell_lists;
 mod checkpoints;
 #[cfg(feature = "cli")]
 mod config;

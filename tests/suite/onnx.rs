@@ -4,14 +4,13 @@
 use packrnn::{Cell, Module, Rng, Rnn, onnx};
 
 use crate::int8::int8;
-use crate::recurrence::CELLS;
 use crate::support::*;
 
 #[test]
-fn every_cell_and_direction_comes_back_as_it_was() -> Outcome {
+fn every_onnx_cell_and_direction_comes_back_as_it_was() -> Outcome {
     let (rng, folder) = (&mut Rng::new(1), tempfile::tempdir()?);
     let path = folder.path().join("rnn.onnx");
-    for cell in CELLS {
+    for cell in [Cell::Lstm, Cell::Gru, Cell::GruResetFirst, Cell::RnnTanh, Cell::RnnRelu] {
         let plain = Rnn::builder(cell, 3, 0).hidden_sizes(&[4, 2, 5]);
         for config in
             [plain.clone().bias(false), plain.clone().bidirectional(true), plain.reverse(true)]
