@@ -82,7 +82,7 @@ impl Tape {
         self.binary("div", a, b, derivatives::DIV)
     }
 
-    /// The larger of `a` and `b`. Equals get half of the gradient each.
+    /// The larger of `a` and `b`. Where they are equal, they get half of the gradient each.
     pub fn maximum<A: Operand<Form: Join<B::Form>>, B: Operand>(
         &self,
         a: &A,
@@ -91,7 +91,7 @@ impl Tape {
         self.binary("maximum", a, b, derivatives::MAXIMUM)
     }
 
-    /// The smaller of `a` and `b`. Equals get half of the gradient each.
+    /// The smaller of `a` and `b`. Where they are equal, they get half of the gradient each.
     pub fn minimum<A: Operand<Form: Join<B::Form>>, B: Operand>(
         &self,
         a: &A,

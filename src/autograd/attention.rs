@@ -33,7 +33,8 @@ pub enum Score {
 /// Attention of one query for each sequence over that sequence's own tokens. There is no padding, so
 /// there is no mask.
 ///
-/// Its parameters are `keys.weight` (K), `query.weight` (Q) and `energy.weight` (v), as far as its [`Score`] has them.
+/// Its parameters are `keys.weight` (K), `query.weight` (Q) and `energy.weight` (v), or those of them
+/// that its [`Score`] uses.
 ///
 /// ```
 /// use packrnn::{Attention, Layout, Rng, Tape, autograd::Score, ndarray::{Array2, Array3}};
@@ -146,7 +147,7 @@ impl Attended {
         &self.context
     }
 
-    /// The weight of each token. A sequence's sum to 1.
+    /// The weight of each token. Each sequence's weights sum to 1.
     pub fn weights(&self) -> &CattedSequence<Var> {
         &self.weights
     }

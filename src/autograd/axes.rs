@@ -54,12 +54,12 @@ impl Tape {
         Ok(x.form().wrap(self.record_unary(&input, y, backward)))
     }
 
-    /// The largest value along `axis`. Of equals, the first takes the gradient.
+    /// The largest value along `axis`. In a tie, the first takes the gradient.
     pub fn max<X: Operand>(&self, x: &X, axis: usize) -> Result<Like<X, Var>> {
         self.reduce_axis("max", x, axis, Reduction::Max)
     }
 
-    /// The smallest value along `axis`. Of equals, the first takes the gradient.
+    /// The smallest value along `axis`. In a tie, the first takes the gradient.
     pub fn min<X: Operand>(&self, x: &X, axis: usize) -> Result<Like<X, Var>> {
         self.reduce_axis("min", x, axis, Reduction::Min)
     }
@@ -69,7 +69,8 @@ impl Tape {
         self.reduce_axis("logsumexp", x, axis, Reduction::LogSumExp)
     }
 
-    /// The `k` largest values along `axis`, largest first, and where they lie. Of equals the first wins.
+    /// The `k` largest values along `axis`, largest first, and where they lie. In a tie, the first
+    /// wins.
     ///
     /// # Errors
     /// Also if the axis is shorter than `k`, or holds NaN.

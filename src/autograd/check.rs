@@ -49,7 +49,8 @@ impl GradientCheck {
         Self { tolerance, ..self }
     }
 
-    /// The most elements of one parameter that are checked. They are chosen at random, always alike.
+    /// The most elements of one parameter that are checked. They are chosen at random, with a fixed
+    /// seed.
     #[must_use]
     pub fn elements(self, elements: usize) -> Self {
         Self { elements, ..self }

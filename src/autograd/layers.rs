@@ -182,10 +182,10 @@ impl Tape {
 
     /// One step of a network with one direction, on `[B, I]`: PyTorch's `LSTMCell` and its kin.
     ///
-    /// With dropout on, a network's steps on one tape are one loop, which gets the masks that
-    /// [`Self::rnn`] would draw in the place of its first step. So locked, state and weight dropout
-    /// keep one mask throughout, while ordinary dropout and zoneout differ from token to token. A row
-    /// keeps its masks when the state goes through [`Self::slice`] or [`Self::select_rows`].
+    /// With dropout on, a loop of these calls gives what one call of [`Self::rnn`] would. So locked,
+    /// state and weight dropout keep one mask for all of a network's steps on one tape, while ordinary
+    /// dropout and zoneout differ from token to token. A row keeps its masks when the state goes
+    /// through [`Self::slice`] or [`Self::select_rows`].
     pub fn rnn_step(
         &self,
         rnn: &Rnn,

@@ -8,8 +8,8 @@ use crate::{Bags, Embedding, EmbeddingBag, Recorded, Reduction, Result, Rng, Ten
 impl Tape {
     /// From ids, `[..]`, to their rows, `[.., E]`, with masked dropout if this tape has dropout on.
     ///
-    /// Plain ids with one axis are what a loop gives at each step. All such calls on one table and
-    /// tape drop the same words, as one call on all the steps would.
+    /// A loop can call this at each step, with `[B]` ids. All such calls on one table and tape drop the
+    /// same words, as one call on all the steps would.
     pub fn embed<I: Ids + ?Sized>(&self, embedding: &Embedding, ids: &I) -> Result<Like<I, Var>> {
         let (config, table) = (embedding.config(), embedding.weight());
         let is_step = ids.form().sequences().is_none() && ids.id_shape().len() == 1;

@@ -25,8 +25,9 @@ impl Tape {
     /// caller's order, and an empty sequence keeps its initial state. `cell` gets one step's rows of `x`
     /// and the same sequences' rows of the state, and returns their output and their next state.
     ///
-    /// Within `cell` the rows are only those that are still running, in another order. So a value with a
-    /// row for each sequence must come in as a part of the state, which `cell` hands on unchanged.
+    /// `cell` sees only the sequences that are still running, from the longest to the shortest. So it
+    /// should not capture a value that has a row for each sequence. Make that a part of the state, and
+    /// return it unchanged.
     ///
     /// ```
     /// use packrnn::{Direction, PackedSequence, Tape, Tensor, ndarray::array};

@@ -253,8 +253,9 @@ impl Tape {
 
     /// `[live, ..]`: the rows of one step of a pack, for a loop that [`Self::scan`] does not suit.
     ///
-    /// Unlike everywhere else, the rows go from the longest sequence to the shortest, so that those
-    /// that end are the last. [`Self::select_rows`] by `sorted_indices` puts a state in that order.
+    /// The rows are sorted from the longest sequence to the shortest, not in the order of your batch.
+    /// So when a sequence ends, the last row goes away. [`Self::select_rows`] by `sorted_indices` puts
+    /// a state in that order.
     ///
     /// # Errors
     /// If no sequence is that long.

@@ -150,7 +150,8 @@ impl Tape {
         }))
     }
 
-    /// Joins `parts` along an axis that they have. To mix in a constant, make it a [`Var::from`] it.
+    /// Joins `parts` along an axis that they have. To include a constant, convert it with
+    /// [`Var::from`].
     pub fn concatenate<'a, X: Operand + 'a>(
         &self,
         parts: impl IntoIterator<Item = &'a X>,

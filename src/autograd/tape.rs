@@ -79,7 +79,8 @@ impl Tape {
         }
     }
 
-    /// The same tape with dropout on. If it was on already, loops draw their masks anew from here.
+    /// The same tape with dropout on. If it was on already, the steps of a loop get new masks after
+    /// this call.
     #[must_use]
     pub fn with_dropout(self, rng: &mut Rng) -> Self {
         Self { masks: Some(Masks::new(rng.fork())).into(), ..self }

@@ -9,9 +9,9 @@ use crate::{Result, Tensor};
 /// `F.embedding` and `F.embedding_bag`: see [`Self::lookup`] and [`Self::lookup_bags`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct EmbeddingConfig {
-    /// V.
+    /// V, the count of rows.
     pub(super) rows: usize,
-    /// E.
+    /// E, the floats in each row.
     pub(super) width: usize,
     pub(super) padding_idx: Option<usize>,
     pub(super) ignore_label: Option<i128>,

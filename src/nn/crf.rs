@@ -76,7 +76,7 @@ impl Crf {
         Ok(Self { forbidden: Some(Tensor::from_vec(marks, &shape)?), ..self })
     }
 
-    /// Forbids what the BIO scheme does: `I-X` after anything but `B-X` or `I-X`.
+    /// Applies the BIO scheme's rule: `I-X` may only follow `B-X` or `I-X`.
     ///
     /// # Errors
     /// Unless there is a name for each tag, and each is `O`, `B` or `I`, or starts with `B-` or `I-`.

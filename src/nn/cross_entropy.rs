@@ -7,7 +7,7 @@ use crate::packed::{Form, Id, Ids, Sequences, check_ids, check_paired_rows};
 use crate::primitives::Labels;
 use crate::{Error, Result, Tensor, ops};
 
-/// The options of PyTorch's `F.cross_entropy`. A bare [`Loss`] stands for none of them.
+/// The options of PyTorch's `F.cross_entropy`. If you need none of them, pass a plain [`Loss`] instead.
 ///
 /// ```
 /// use packrnn::{CrossEntropy, Loss};

@@ -93,9 +93,9 @@ impl Search {
     /// The best hypotheses of each of `max_lengths.len()` sequences, best first. One that reaches
     /// its sequence's most tokens has to end.
     ///
-    /// `step(parents, tokens)` returns `[rows, V]` log-probabilities. Its row `r` follows row
-    /// `parents[r]` of the call before, and then `tokens[r]`. In the first call the parents are the
-    /// sequences' numbers and every token is `start`. -inf forbids a token.
+    /// `step(parents, tokens)` returns `[rows, V]` log-probabilities. Its row `r` is for the hypothesis
+    /// that was row `parents[r]` in the call before, extended by `tokens[r]`. In the first call the
+    /// parents are the sequences' numbers and every token is `start`. -inf forbids a token.
     ///
     /// # Errors
     /// If a setting is out of range, or `step` fails or returns another shape or a NaN.

@@ -22,7 +22,8 @@ use crate::{Error, Result};
 /// ```
 pub type CattedSequence<T> = Ragged<T, Offsets>;
 
-/// Rows by sequence: all of the first, then all of the second, and so on.
+/// The order of a [`CattedSequence`]'s rows: all of the first sequence, then all of the second, and so
+/// on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "StoredOffsets", into = "StoredOffsets")]
 pub struct Offsets(Arc<OffsetTables>);

@@ -75,7 +75,8 @@ fn count_above(falling: &[usize]) -> Result<Vec<usize>> {
     Ok(counts)
 }
 
-/// Rows by time step: step 0 of every sequence, longest first, then step 1, and so on.
+/// The order of a pack's rows, which is by time step: step 0 of every sequence, longest first, then
+/// step 1, and so on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "StoredPacking", into = "StoredPacking")]
 pub struct Packing(Arc<PackingTables>);

@@ -27,7 +27,8 @@ impl Layout {
     }
 }
 
-/// How a batch is padded. A bare [`Layout`] stands for padding on the right, up to the longest sequence.
+/// How a batch is padded. You can pass a plain [`Layout`] instead, which pads on the right, up to the
+/// longest sequence.
 ///
 /// ```
 /// use packrnn::{Layout, PackedSequence, Padding, ndarray::array, pad_packed};

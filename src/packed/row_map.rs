@@ -7,7 +7,7 @@ use crate::error::{check_size, ensure};
 use crate::indices::{Indices, NO_ROW};
 use crate::{Error, Result, Tensor, ops};
 
-/// For each row of a result, the source row that it copies.
+/// A table that says which row of a source to copy into each row of a result.
 ///
 /// Packing, padding and the operations on sequences all build one. Use it directly to repeat an
 /// operation on several batches of the same lengths, or for a backward pass without a tape. `L` is

@@ -10,7 +10,8 @@ use crate::{Result, Tensor};
 
 /// The gradients from one or more backward passes.
 ///
-/// An embedding's gradient is stored by row, which changes no result: absent rows are zero.
+/// An embedding's gradient is sparse: only the rows that were looked up are stored. The others count as
+/// zero, so results are those of a dense gradient.
 ///
 /// ```
 /// use packrnn::{Linear, Loss, Optimizer, Rng, Tape, ndarray::array};

@@ -6,7 +6,7 @@ use super::{Param, Weights};
 use crate::ops::{Weight, same_bits};
 use crate::{Device, Error, Result, Tensor};
 
-/// Anything that has parameters. Optimisers, saving and freezing all go through this one walk.
+/// Anything that has parameters. Optimisers, saving and freezing all find them through this trait.
 ///
 /// [`impl_module!`](crate::impl_module) implements it for a struct of layers. It is also implemented
 /// for a [`Param`], and for an `Option`, `Vec`, `Box` or tuple of modules.

@@ -93,7 +93,7 @@ impl RnnConfig {
         Self { reverse, ..self }
     }
 
-    /// Whether the gates have biases. Those of a layer-norm cell must.
+    /// Whether the gates have biases. A layer-norm cell must have them.
     #[must_use]
     pub fn bias(self, bias: bool) -> Self {
         Self { bias, ..self }

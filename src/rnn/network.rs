@@ -79,9 +79,9 @@ impl Rnn {
         Ok(self)
     }
 
-    /// Whether [int8](crate::Precision::Int8) leaves the first layer's input in f32. Raw features, such as
-    /// a power spectrum, have heavy tails that a byte cannot hold. It starts as true for up to 80 inputs.
-    /// Choose before [`Self::for_inference`], which may free the f32 weights.
+    /// Whether [int8](crate::Precision::Int8) leaves the first layer's input in f32. Raw features, such
+    /// as a power spectrum, have heavy tails that a byte cannot hold. The default is true for up to 80
+    /// inputs. Choose before [`Self::for_inference`], which may free the f32 weights.
     #[must_use]
     pub fn raw_inputs(mut self, raw_inputs: bool) -> Self {
         self.config.raw_inputs = raw_inputs;

@@ -11,8 +11,9 @@ impl Rnn {
     /// the first token of each episode or document. [`Tape::rnn_with_resets`](crate::Tape::rnn_with_resets)
     /// trains in the same way.
     ///
-    /// Nothing crosses a reset in either direction: a reverse one restarts at the token before the flag.
-    /// A flag on a sequence's first token drops the initial state of the direction that runs forwards.
+    /// No state crosses a reset in either direction. The reverse direction starts again from zeros at
+    /// the token before the flag. A flag on a sequence's first token drops the initial state of the
+    /// direction that runs forwards.
     ///
     /// ```
     /// use packrnn::{Cell, PackedSequence, Rng, Rnn, ndarray::array};

@@ -9,9 +9,9 @@ use crate::ops::recurrence::{LayerState, Stream};
 use crate::packed::Form;
 use crate::{Result, Tensor};
 
-/// The state of a recurrent network: for each layer a hidden state, `[B, D·P]`, and for an LSTM a
-/// cell state, `[B, D·H]`. Sequences are in the caller's order, and the directions lie side by side,
-/// so a bidirectional encoder's state fits a decoder of twice its size.
+/// The state of a recurrent network: for each layer a hidden state, `[B, D·P]`, and for an LSTM a cell
+/// state, `[B, D·H]`. Row `b` belongs to sequence `b` of your batch, and the directions lie side by
+/// side, so a bidirectional encoder's state fits a decoder of twice its size.
 ///
 /// For PyTorch's layout see [`Rnn::state_from_stacked`](super::Rnn::state_from_stacked).
 /// `T` is [`Tensor`], or [`Var`](crate::Var) on a tape.

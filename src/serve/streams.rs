@@ -8,7 +8,8 @@ use crate::ops::recurrence::{Chunk, StatePool};
 use crate::param::fresh_id;
 use crate::{Result, Rnn, State};
 
-/// One client of one [`Streams`]. After it has left, it is refused: it never stands for a later client.
+/// One client of one [`Streams`]. Using it after it has left is an error, even if a new client has
+/// taken its place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Client {
     id: u64,
@@ -17,8 +18,8 @@ pub struct Client {
 
 /// A state for each client of a recurrent network. [The module](super) has an example.
 ///
-/// Each client gets the very bits that it would get alone. The cost of a call follows the clients that
-/// it names, and not the count of those that have joined.
+/// Each client's results have the same bits as if it ran alone. A call's cost depends on the clients
+/// that it advances, not on how many have joined.
 pub struct Streams {
     rnn: Rnn,
     states: StatePool,
@@ -92,8 +93,8 @@ impl Streams {
 
     /// Advances each client by its count of steps, which may be 0.
     ///
-    /// `rows` has the first client's steps in order, then the second's, and so on. It goes from their
-    /// `[N, I]` inputs to their `[N, P]` outputs.
+    /// `rows` has the first client's steps in order, then the second's, and so on. The `[N, I]` inputs
+    /// in `rows` are replaced by the `[N, P]` outputs.
     ///
     /// # Errors
     /// If a client is named twice, the steps do not add up to N, or the width is wrong. Nothing changes then.

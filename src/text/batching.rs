@@ -7,8 +7,8 @@ use crate::{Result, Rng};
 
 /// How examples of any kind are grouped into batches, given only their lengths.
 ///
-/// Packs need no bucketing to avoid padding. It still pays, since a batch of like lengths has no
-/// long tail of steps with few rows.
+/// A pack has no padding, but batching examples of similar length is still faster. It avoids many late
+/// steps in which only a few sequences are running.
 ///
 /// ```
 /// use packrnn::{Rng, text::Batching};

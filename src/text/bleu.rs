@@ -55,7 +55,8 @@ impl Bleu {
         }
     }
 
-    /// From 0 to 100. The k-th order without a match counts as 1/2<sup>k</sup> of one.
+    /// From 0 to 100. As in sacreBLEU's smoothing, the first n-gram order with no match counts as half
+    /// a match, the next as a quarter, and so on.
     pub fn score(&self) -> f64 {
         let tokens = self.orders[0];
         if tokens.matched == 0 || self.orders[ORDERS - 1].in_hypotheses == 0 {
@@ -75,9 +76,9 @@ impl Bleu {
         100.0 * (log_brevity + log_precisions / ORDERS as f64).exp()
     }
 
-    /// Whether the tokeniser suits the references so far. It does not if none of them has four
-    /// tokens, so that even perfect translations score 0, or if it takes whole phrases of a script
-    /// without spaces for tokens.
+    /// Whether the tokeniser suits the references so far. It does not if none of them has four tokens,
+    /// so that even perfect translations score 0, or if a script has no spaces, so that whole phrases
+    /// become single tokens.
     pub fn is_meaningful(&self) -> bool {
         let has_phrases_for_tokens = 2 * self.unspaced_characters > self.characters
             && self.characters > LONGEST_MEAN_WORD * self.orders[0].in_references;

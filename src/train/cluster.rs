@@ -95,8 +95,9 @@ impl Cluster {
         self.place.local_rank
     }
 
-    /// Parses a [`Device`], where `cuda` and `auto` stand for this rank's GPU. The ranks on a machine
-    /// take the GPUs that they can see in turn, so one that its launcher shows only one takes that.
+    /// Parses a [`Device`], where `cuda` and `auto` stand for this rank's GPU. Each rank on a machine
+    /// takes the next GPU that it can see. If the launcher shows a rank only one GPU, it takes that
+    /// one.
     ///
     /// # Errors
     /// If the name is unknown, or it asks for a GPU that cannot be used.

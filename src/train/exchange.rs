@@ -12,8 +12,9 @@ use crate::shape::with_axis;
 use crate::{Gradients, Module, Param, Result, RowGradient};
 
 impl Cluster {
-    /// Turns each rank's gradients of a loss *summed* over its `tokens` into those of the mean over
-    /// all ranks' tokens, whose count it returns. Gradients that are by row on all ranks stay so.
+    /// Averages the gradients over the tokens of all ranks, and returns the count of those tokens. Each
+    /// rank passes the gradients of a loss that it *summed* over its own `tokens`. A gradient that is
+    /// sparse on all ranks stays sparse.
     ///
     /// They are summed by NCCL if every rank has it and a GPU of its own, and otherwise on the hosts.
     ///

@@ -58,8 +58,9 @@ const STEP_BASE: u64 = 1 << 24;
 
 /// SGD, Adam, AdamW, lazy Adam or RMSprop, with PyTorch's formulas and defaults.
 ///
-/// It holds no parameters. Its state goes by their names, so it serves one model, which may be
-/// cloned or reloaded. If it has moments and alternates between modules, it warns on standard error.
+/// It holds no parameters. It keeps its moments by the parameters' names, so it still works after the
+/// model is cloned or reloaded. Use one optimiser for each model: if two take turns, their moments
+/// would mix, and it warns on standard error.
 ///
 /// ```
 /// use packrnn::{Loss, Optimizer, Param, Tape, ndarray::array};
@@ -165,7 +166,7 @@ impl Optimizer {
         Self { plain: Settings { epsilon, ..self.plain }, ..self }
     }
 
-    /// The weight decay of the parameters that no group gives another.
+    /// The weight decay of every parameter, unless its [group](Self::group) has its own.
     #[must_use]
     pub fn weight_decay(self, weight_decay: f32) -> Self {
         Self { plain: Settings { weight_decay, ..self.plain }, ..self }

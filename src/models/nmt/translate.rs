@@ -60,7 +60,7 @@ pub struct Translation {
 }
 
 impl Translator {
-    /// The best translations of each line, best first and never none. An empty line gives one empty translation.
+    /// One or more translations of each line, best first. An empty line gives one empty translation.
     ///
     /// # Errors
     /// If an option is out of range, or the model gives NaN.
