@@ -21,7 +21,9 @@ from pathlib import Path
 
 FOLDER = Path("target/gpu-check")
 SUITE, MEASURE = str(FOLDER / "suite"), str(FOLDER / "measure")
-TESTS = ("general", "losses", "ragged", "recurrence", "search", "training", "models")
+TESTS = sorted(
+    file.stem for file in Path("tests/suite/gpu").glob("*.rs") if "#[test]" in file.read_text()
+)
 SECONDS_IN_ALL = 570
 
 
